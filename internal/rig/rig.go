@@ -1,0 +1,69 @@
+// Package rig is the test bench: real redis-server processes on loopback, a
+// proxy that injects network faults, and workers that run as processes of
+// their own.
+//
+// Functions named Start take a [testing.TB], fail it on an error and clean up
+// after it. Those named Launch return errors, for programs that are not tests.
+package rig
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+)
+
+// Patience is how long the rig waits for something that must happen. It is
+// generous because only a failing test ever uses it up.
+const Patience = 30 * time.Second
+
+const pollInterval = 10 * time.Millisecond
+
+// Unavailable skips a test that lacks a server or tool, or fails it when
+// REDLOCK_TEST_STRICT=1. The message should say how to get what is missing.
+func Unavailable(tb testing.TB, format string, args ...any) {
+	tb.Helper()
+	if os.Getenv("REDLOCK_TEST_STRICT") == "1" {
+		tb.Fatalf("REDLOCK_TEST_STRICT=1: "+format, args...)
+	}
+	tb.Skipf(format, args...)
+}
+
+// NeedTool returns the path of a program, or calls [Unavailable] with the remedy.
+func NeedTool(tb testing.TB, name, remedy string) string {
+	tb.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Unavailable(tb, "%s is not on PATH: %s", name, remedy)
+	}
+	return path
+}
+
+// Must fails the test at once if err is not nil.
+func Must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// Eventually waits until cond holds, and fails the test after [Patience].
+// what completes the sentence "waiting until ...".
+func Eventually(tb testing.TB, what string, cond func() bool) {
+	tb.Helper()
+	if !poll(cond) {
+		tb.Fatalf("gave up after %v waiting until %s", Patience, what)
+	}
+}
+
+// poll reports whether cond came to hold within Patience.
+func poll(cond func() bool) bool {
+	deadline := time.Now().Add(Patience)
+	for !cond() {
+		if time.Now().After(deadline) {
+			return false
+		}
+		time.Sleep(pollInterval)
+	}
+	return true
+}
