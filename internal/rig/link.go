@@ -16,6 +16,7 @@ type link struct {
 	closed    bool
 	held      bool // stalled by HoldRequests
 	lostReply bool // no later reply may pass
+	waiting   bool // no reply has passed since the last request
 }
 
 // A chunk is what one read returned.
@@ -73,7 +74,7 @@ func (l *link) admitRequest() bool {
 	p := l.proxy
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l.held = p.faults.holdRequests
+	l.held, l.waiting = p.faults.holdRequests, true
 	for !l.closed && (l.held || p.faults.hang) {
 		l.wait(nil)
 	}
@@ -98,6 +99,7 @@ func (l *link) admitReply(arrived time.Time) bool {
 		case early > 0:
 			l.wait(time.After(early))
 		default:
+			l.waiting = false
 			return true
 		}
 	}

@@ -40,6 +40,7 @@ type faults struct {
 type Traffic struct {
 	Connections  int // accepted so far
 	Open         int // of those, not yet closed
+	Unanswered   int // of the open ones, those that wait for a reply
 	RequestBytes int
 	ReplyBytes   int
 }
@@ -170,6 +171,11 @@ func (p *Proxy) Traffic() Traffic {
 	defer p.mu.Unlock()
 	traffic := p.traffic
 	traffic.Open = len(p.links)
+	for l := range p.links {
+		if l.waiting {
+			traffic.Unanswered++
+		}
+	}
 	return traffic
 }
 

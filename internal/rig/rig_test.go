@@ -137,6 +137,7 @@ func TestProxyFaults(t *testing.T) {
 			if count(t) != "" {
 				t.Fatal("the request got through")
 			}
+			rig.Eventually(t, "it counts as unanswered", func() bool { return p.Traffic().Unanswered == 1 })
 			rig.Must(t, p.Heal())
 			w.wantReply(":1")
 		},
