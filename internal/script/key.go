@@ -1,0 +1,91 @@
+package script
+
+import (
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// Marker follows the prefix in every companion key and channel. Users' keys may not contain it.
+const Marker = "~redlock~"
+
+// Slots is the number of hash slots in a Redis Cluster.
+const Slots = 16384
+
+// A Key names a lock and its companions, which all hash to the lock's slot.
+type Key struct {
+	Name  string // as the user gave it
+	Lock  string // the prefix and the name
+	Line  string
+	Fence string // shared by all locks of the slot
+	Slot  int
+}
+
+// NewKey lays out the lock of this name. The prefix must pass [KeepsSlots].
+func NewKey(prefix, name string) Key {
+	lock := prefix + name
+	slot := slotOf(lock)
+	fence := companion(prefix, slot, "fence")
+	key := Key{Name: name, Lock: lock, Fence: fence, Slot: slot}
+	key.Line = key.companion("line:")
+	return key
+}
+
+// Holders names the set of the lock's readers or permit holders.
+func (k *Key) Holders() string { return k.companion("holders:") }
+
+// Barred names the set of holds that were released by force.
+func (k *Key) Barred() string { return k.companion("barred:") }
+
+func (k *Key) companion(kind string) string {
+	return strings.TrimSuffix(k.Fence, "fence") + kind + k.Name
+}
+
+func companion(prefix string, slot int, kind string) string {
+	return prefix + Marker + "{" + slotTags()[slot] + "}" + kind
+}
+
+// Channel names the channel on which a client's waiters are woken.
+func Channel(prefix, clientID string) string { return prefix + Marker + "wake:" + clientID }
+
+// KeepsSlots reports whether companions under this prefix can share their lock's slot. They cannot
+// after a "{" that starts no hash tag, since Redis looks at the first "{" alone.
+func KeepsSlots(prefix string) bool {
+	return !strings.Contains(prefix, "{") || hashTag(prefix) != ""
+}
+
+func hashTag(key string) string {
+	_, rest, _ := strings.Cut(key, "{")
+	if tag, _, closed := strings.Cut(rest, "}"); closed {
+		return tag
+	}
+	return ""
+}
+
+// slotOf is the cluster's key hash: CRC-16/XMODEM of the hash tag, or else of the whole key.
+func slotOf(key string) int {
+	if tag := hashTag(key); tag != "" {
+		key = tag
+	}
+	var crc uint16
+	for i := range len(key) {
+		x := crc>>8 ^ uint16(key[i])
+		x ^= x >> 4
+		crc = crc<<8 ^ x<<12 ^ x<<5 ^ x
+	}
+	return int(crc % Slots)
+}
+
+// slotTags has, for each slot, the lowest number in base 36 that hashes to it. The tags are part of
+// the stored format: other ones would lose the fence counters.
+var slotTags = sync.OnceValue(func() *[Slots]string {
+	var tags [Slots]string
+	for n, missing := int64(0), Slots; missing > 0; n++ {
+		tag := strconv.FormatInt(n, 36)
+		if slot := slotOf(tag); tags[slot] == "" {
+			tags[slot] = tag
+			missing--
+		}
+	}
+	return &tags
+})

@@ -1,0 +1,44 @@
+-- The files of this folder are joined into one script, in the order that script.go lists.
+-- There is no "#!lua" line: with one, a server that is out of memory would refuse releases too.
+
+local stem = ARGV[1] -- the client's prefix and the reserved marker
+local YES, NO = 1, 0
+
+-- Handlers by operation code. Each gets the key of the lock's line, and the positions at which
+-- its other keys and its arguments start.
+local ops = {}
+
+-- Like redis.call, but names the command, which the ACL refusals of Redis 7.0 do not.
+local function call(command, ...)
+  local reply = redis.pcall(command, ...)
+  if type(reply) == 'table' and reply.err then
+    error(reply.err .. ' (' .. command .. ')', 0)
+  end
+  return reply
+end
+
+-- What stands in a lock key: false for nothing, and true for a value of another type.
+local function occupant(lock)
+  local reply = redis.pcall('GET', lock)
+  if type(reply) ~= 'table' then
+    return reply
+  end
+  return string.find(reply.err, 'WRONGTYPE', 1, true) ~= nil or error(reply.err .. ' (GET)', 0)
+end
+
+-- Gives a key at least ttl milliseconds more. PEXPIRE's GT would need Redis 7.
+local function prolong(key, ttl)
+  if call('PTTL', key) < tonumber(ttl) then
+    call('PEXPIRE', key, ttl)
+  end
+end
+
+-- The server's time in milliseconds, read once for the whole batch.
+local clock
+local function now()
+  if not clock then
+    local time = call('TIME')
+    clock = time[1] * 1000 + math.floor(time[2] / 1000)
+  end
+  return clock
+end

@@ -1,0 +1,36 @@
+-- Runs a batch in order, and replies with one entry for each operation, then the server's identity
+-- if ARGV[3] asks for it. ARGV[2] has three characters for each operation: its code, and how many
+-- keys and arguments it takes. KEYS starts with the line of each.
+
+local plan = ARGV[2]
+local size = #plan / 3
+
+-- On this error go-redis drops the connection, and the next one may find the new master.
+local REPLICA = 'READONLY the server is a replica, and only masters vote'
+
+local identity
+if ARGV[3] == '1' then
+  local ok, reply = pcall(identify)
+  identity = ok and reply or { 'error', reply }
+  if identity[4] == 'slave' or identity[4] == 'replica' then
+    return redis.error_reply(REPLICA)
+  end
+end
+
+lines_exist = size > 0 and call('EXISTS', unpack(KEYS, 1, size)) > 0
+
+local replies, k, a = {}, size + 1, 4
+for i = 1, size do
+  local keys, args = string.byte(plan, 3 * i - 1, 3 * i)
+  local ok, reply = pcall(ops[string.sub(plan, 3 * i - 2, 3 * i - 2)], KEYS[i], k, a)
+  if not ok then
+    if string.find(reply, 'READONLY', 1, true) then
+      return redis.error_reply(REPLICA)
+    end
+    reply = { 'error', reply }
+  end
+  replies[i] = reply
+  k, a = k + keys - 48, a + args - 48
+end
+replies[size + 1] = identity
+return replies

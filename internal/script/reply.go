@@ -1,0 +1,137 @@
+package script
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A Reply answers one operation.
+type Reply struct {
+	Number int64 // 0 for no; else yes, and for an exclusive Acquire the counter
+	Err    error
+	detail []any
+}
+
+// IsBare reports whether Number is all there is to the reply.
+func (r Reply) IsBare() bool { return r.Err == nil && r.detail == nil }
+
+// A ServerError is a command's failure inside the script.
+type ServerError string
+
+func (e ServerError) Error() string { return string(e) }
+
+// RedisError makes it a redis.Error: the server answered, and the connection is sound.
+func (ServerError) RedisError() {}
+
+var errMalformed = errors.New("the reply is not one that the lock script gives")
+
+// Split checks the result of a command of n operations, and returns their entries, and the
+// identity's if there is one.
+func Split(result any, n int) (entries []any, identity any, err error) {
+	entries, ok := result.([]any)
+	switch {
+	case ok && len(entries) == n:
+		return entries, nil, nil
+	case ok && len(entries) == n+1:
+		return entries[:n], entries[n], nil
+	}
+	return nil, nil, errMalformed
+}
+
+// ParseReply decodes an operation's entry.
+func ParseReply(entry any) Reply {
+	if number, ok := entry.(int64); ok {
+		return Reply{Number: number}
+	}
+	list, _ := entry.([]any)
+	switch at[string](list, 0) {
+	case "taken":
+		return Reply{detail: list[1:]}
+	case "view":
+		return Reply{Number: 1, detail: list[1:]}
+	case "error":
+		return Reply{Err: ServerError(at[string](list, 1))}
+	}
+	return Reply{Err: errMalformed}
+}
+
+func at[T any](list []any, i int) (value T) {
+	if i < len(list) {
+		value, _ = list[i].(T)
+	}
+	return value
+}
+
+// Taken lists the seats in use, after an Acquire that was refused for its choice of seat alone.
+// It is empty after any other refusal.
+func (r Reply) Taken() []int {
+	seats := make([]int, len(r.detail))
+	for i := range seats {
+		seats[i] = int(at[int64](r.detail, i))
+	}
+	return seats
+}
+
+// A View is one server's answer to Inspect.
+type View struct {
+	Holders []Holder
+	Waiters int
+}
+
+// A Holder is a hold as a server sees it.
+type Holder struct {
+	Hold
+	Left       time.Duration // negative without an expiry
+	NotAString bool          // the lock key has another type, so there is no value
+}
+
+// View decodes the answer to an Inspect of key.
+func (r Reply) View(key *Key) View {
+	view := View{Waiters: int(at[int64](r.detail, 2))}
+	millisAt := func(i int) time.Duration { return time.Duration(at[int64](r.detail, i)) * time.Millisecond }
+	if len(r.detail) == 0 || r.detail[0] == int64(0) {
+		return view
+	}
+	value, isString := r.detail[0].(string)
+	sign, signed := strings.CutPrefix(value, strings.TrimSuffix(key.Lock, key.Name)+Marker)
+	mode, known := parseSign(sign)
+	if !signed || !known {
+		view.Holders = []Holder{{Hold: Hold{Key: key, Value: value}, Left: millisAt(1), NotAString: !isString}}
+		return view
+	}
+	for i := 3; i < len(r.detail); i += 2 {
+		number, value, _ := strings.Cut(at[string](r.detail, i), ":")
+		seat, _ := strconv.Atoi(number) // readers have none
+		view.Holders = append(view.Holders, Holder{Hold: Hold{Key: key, Mode: mode, Seat: seat, Value: value}, Left: millisAt(i + 1)})
+	}
+	return view
+}
+
+// An Identity is what INFO says of the process that ran a batch.
+type Identity struct {
+	RunID      string
+	Uptime     time.Duration // in whole seconds, and up to one too many
+	IsShard    bool          // of a Redis Cluster
+	PromotedAs string        // the replication id, if the server has had an earlier one
+	Err        error         // why the rest is missing
+}
+
+// ParseIdentity decodes the entry that [Split] set apart.
+func ParseIdentity(entry any) Identity {
+	list, _ := entry.([]any)
+	if at[string](list, 0) == "error" {
+		return Identity{Err: ServerError(at[string](list, 1))}
+	}
+	id := Identity{RunID: at[string](list, 0), IsShard: at[string](list, 2) == "cluster"}
+	seconds, err := strconv.ParseInt(at[string](list, 1), 10, 32)
+	if err != nil || id.RunID == "" {
+		id.Err = errors.New("INFO lacks run_id or uptime_in_seconds")
+	}
+	id.Uptime = time.Duration(seconds) * time.Second
+	if strings.Trim(at[string](list, 5), "0") != "" {
+		id.PromotedAs = at[string](list, 4)
+	}
+	return id
+}
