@@ -1,0 +1,120 @@
+package redlock
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlock/redlock/internal/script"
+)
+
+// A clusterLink reaches a Redis Cluster, with one script call for each slot in a batch. Any call
+// may be redirected, so each one identifies the shard that ran it.
+type clusterLink struct {
+	node    *node
+	redis   *redis.ClusterClient
+	encoder script.Encoder
+}
+
+func newClusterLink(n *node, rdb *redis.ClusterClient) *clusterLink {
+	return &clusterLink{node: n, redis: rdb, encoder: script.Encoder{Prefix: n.client.prefix}}
+}
+
+func (*clusterLink) idle() <-chan time.Time { return nil }
+func (*clusterLink) hangUp()                {}
+
+// A slotCall is the part of a batch that falls in one slot.
+type slotCall struct {
+	ops       []*script.Op
+	positions []int // of ops in the batch
+	cmd       singleShot
+}
+
+func (l *clusterLink) exchange(ops []*script.Op, answers []answer) (sent bool, err error) {
+	var calls []*slotCall
+	bySlot := make(map[int]*slotCall)
+	for i, op := range ops {
+		call := bySlot[op.Hold.Key.Slot]
+		if call == nil {
+			call = &slotCall{}
+			bySlot[op.Hold.Key.Slot] = call
+			calls = append(calls, call)
+		}
+		call.ops, call.positions = append(call.ops, op), append(call.positions, i)
+	}
+
+	c := l.node.client
+	ctx, cancel := context.WithTimeout(context.Background(), c.nodeTimeout)
+	defer cancel()
+	start := c.now().mono
+	l.eval(ctx, calls)
+
+	anyAnswered := false
+	for _, call := range calls {
+		var entries []any
+		var identity any
+		if entries, identity, err = call.cmd.split(len(call.ops)); err != nil {
+			for _, position := range call.positions {
+				answers[position] = failed(err)
+			}
+			continue
+		}
+		anyAnswered = true
+		id := script.ParseIdentity(identity)
+		standing := l.node.judge(id, start, func() script.Reply { return l.sight(ctx, call.ops[0].Hold.Key.Slot, id) })
+		for i, entry := range entries {
+			answers[call.positions[i]] = parseAnswer(entry, standing)
+		}
+	}
+	if anyAnswered {
+		return true, nil
+	}
+	return true, err
+}
+
+// eval pipelines the calls, and leaves each one's outcome in its cmd.
+func (l *clusterLink) eval(ctx context.Context, calls []*slotCall) {
+	pipe := l.redis.Pipeline()
+	for _, call := range calls {
+		call.cmd = newSingleShot(ctx, l.encoder.Command(call.ops, true))
+		_ = pipe.Process(ctx, call.cmd)
+	}
+	_, _ = pipe.Exec(ctx)
+	for _, call := range calls {
+		if call.cmd.lacksScript() {
+			call.cmd = newSingleShot(ctx, script.WithSource(call.cmd.Args()))
+			_ = pipe.Process(ctx, call.cmd)
+		}
+	}
+	_, _ = pipe.Exec(ctx)
+}
+
+var errShardMoved = errors.New("the shard changed")
+
+// sight asks when the promoted shard that serves slot was first seen. The record lives in the
+// shard's lowest slot: one for each slot would start the quarantine anew for every key.
+func (l *clusterLink) sight(ctx context.Context, slot int, id script.Identity) script.Reply {
+	ranges, err := l.redis.ClusterSlots(ctx).Result() //nolint:staticcheck // CLUSTER SHARDS needs Redis 7.
+	if err != nil {
+		return script.Reply{Err: err}
+	}
+	home := slices.IndexFunc(ranges, func(r redis.ClusterSlot) bool { return r.Start <= slot && slot <= r.End })
+	if home < 0 {
+		return script.Reply{Err: errShardMoved}
+	}
+	for _, r := range ranges {
+		if r.Nodes[0].ID == ranges[home].Nodes[0].ID {
+			slot = min(slot, r.Start)
+		}
+	}
+	call := &slotCall{ops: []*script.Op{script.Sight(l.node.client.prefix, slot, id.PromotedAs)}}
+	l.eval(ctx, []*slotCall{call})
+	entries, _, err := call.cmd.split(1)
+	if err != nil {
+		return script.Reply{Err: err}
+	}
+	return script.ParseReply(entries[0])
+}

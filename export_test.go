@@ -1,0 +1,16 @@
+package redlock
+
+import "time"
+
+// WithSkewedClock gives a client clocks that run at rate times the true speed, and a wall clock that
+// is also off by whatever wallOffset returns at the time.
+func WithSkewedClock(rate float64, wallOffset func() time.Duration) Option {
+	return clientOption(func(c *config) error {
+		epoch := time.Now()
+		c.now = func() instant {
+			now := epoch.Add(time.Duration(float64(time.Since(epoch)) * rate))
+			return instant{now, now.UnixMicro() + wallOffset().Microseconds()}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,282 @@
+package redlock
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/redlock/redlock/internal/script"
+)
+
+// The limits past which an argument is ErrInvalid.
+const (
+	maxNodes      = 31 // one bit each in a nodeSet
+	maxKeyBytes   = 4096
+	maxLabelBytes = 256
+	maxKeys       = script.MaxBatch
+	maxPermits    = 1024
+	shortestTTL   = 10 * time.Millisecond
+	longestTTL    = 30 * 24 * time.Hour
+	maxDrift      = 0.5
+)
+
+const defaultTTL = 10 * time.Second
+
+// An Option configures a [Client].
+type Option interface {
+	applyToClient(*config) error
+}
+
+// A LockOption configures a [Lock]. Given to [New] or [Open], it sets the default for all locks.
+type LockOption interface {
+	Option
+	applyToLock(*lockConfig) error
+}
+
+type clientOption func(*config) error
+
+func (o clientOption) applyToClient(c *config) error { return o(c) }
+
+type lockOption func(*lockConfig) error
+
+func (o lockOption) applyToClient(c *config) error   { return o(&c.lock) }
+func (o lockOption) applyToLock(c *lockConfig) error { return o(c) }
+
+var errNilOption = invalid("an option is nil; leave it out")
+
+type lockConfig struct {
+	ttl       time.Duration
+	millis    string // ttl, as Redis takes it
+	maxWait   time.Duration
+	boundWait bool           // whether maxWait was given
+	backOff   func() BackOff // nil for the default, which never stops
+	renews    bool
+	maxHold   time.Duration // 0 for none
+	label     string
+}
+
+type config struct {
+	lock        lockConfig
+	prefix      string
+	nodeTimeout time.Duration
+	drift       float64
+	maxTTL      time.Duration
+	quarantine  bool
+	logger      *slog.Logger // nil for whatever slog.Default is at the time
+	observer    func(context.Context, Event)
+	now         clock
+}
+
+func newConfig(nodes int, opts []Option) (config, error) {
+	if nodes < 1 || nodes > maxNodes {
+		return config{}, invalid("%d nodes; give 1 to %d, such as 3 or 5", nodes, maxNodes)
+	}
+	host, _ := os.Hostname() // a label is a courtesy: without a name, the pid will do
+	c := config{
+		lock:        lockConfig{renews: true, label: fmt.Sprintf("%.200s:%d", host, os.Getpid())},
+		nodeTimeout: time.Second,
+		drift:       0.01,
+		quarantine:  true,
+		now:         systemClock,
+	}
+	for _, opt := range opts {
+		if opt == nil {
+			return c, errNilOption
+		}
+		if err := opt.applyToClient(&c); err != nil {
+			return c, err
+		}
+	}
+	switch {
+	case c.maxTTL != 0:
+	case c.quarantine:
+		c.maxTTL = max(c.lock.ttl, defaultTTL)
+	default:
+		c.maxTTL = longestTTL
+	}
+	// The default TTL is not checked here: a client with a lower MaxTTL may give each lock its own.
+	err := c.checkTTL(c.lock.ttl)
+	if c.lock.ttl == 0 {
+		c.lock.setTTL(defaultTTL)
+	}
+	return c, err
+}
+
+func (c *lockConfig) setTTL(ttl time.Duration) {
+	c.ttl = ttl.Truncate(time.Millisecond)
+	c.millis = script.Millis(ttl)
+}
+
+// forLock returns the client's defaults with opts applied.
+func (c *config) forLock(opts []LockOption) (*lockConfig, error) {
+	lock := &c.lock
+	if len(opts) > 0 {
+		lock = new(c.lock)
+	}
+	for _, opt := range opts {
+		if opt == nil {
+			return lock, errNilOption
+		}
+		if err := opt.applyToLock(lock); err != nil {
+			return lock, err
+		}
+	}
+	return lock, c.checkTTL(lock.ttl)
+}
+
+func (c *config) checkTTL(ttl time.Duration) error {
+	if ttl > c.maxTTL {
+		return invalid("TTL %v is above the MaxTTL of %v; lower it with WithTTL, or give WithMaxTTL(%[1]v) or more to every client of these keys",
+			ttl, c.maxTTL)
+	}
+	return nil
+}
+
+func checkDuration(name string, d, least time.Duration) error {
+	if d < least || d > longestTTL {
+		return invalid("%s %v is outside %v to 30 days; give a duration such as 5*time.Second", name, d, least)
+	}
+	return nil
+}
+
+// WithTTL sets how long the nodes keep the key without a renewal, and so how long a holder that
+// crashes blocks the others. It is cut to whole milliseconds, and must be from 10 ms to the
+// client's MaxTTL (see [WithMaxTTL]). The default is 10 s.
+func WithTTL(d time.Duration) LockOption {
+	return lockOption(func(c *lockConfig) error {
+		c.setTTL(d)
+		return checkDuration("TTL", d, shortestTTL)
+	})
+}
+
+// WithMaxWait bounds the wait for a lock, and not the lease that follows. The first try always runs
+// to its end, and with 0 or less it is the only one. By default the wait lasts until the context
+// ends, or 30 s if the context holds a lease, since that wait could be a deadlock.
+func WithMaxWait(d time.Duration) LockOption {
+	return lockOption(func(c *lockConfig) error {
+		c.maxWait, c.boundWait = d, true
+		return nil
+	})
+}
+
+// A BackOff paces the retries of one wait. The policies of github.com/cenkalti/backoff/v4 satisfy it.
+type BackOff interface {
+	// NextBackOff returns the delay before the next retry. A negative one ends the wait.
+	NextBackOff() time.Duration
+}
+
+// WithBackOff paces retries with a policy that newBackOff makes for each wait. A waiter also tries
+// when it is woken, and often enough to keep its place in line; those tries do not use the policy
+// up. The default is jittered, and never stops.
+func WithBackOff(newBackOff func() BackOff) LockOption {
+	return lockOption(func(c *lockConfig) error {
+		if newBackOff == nil {
+			return invalid("WithBackOff got nil; leave the option out for the default")
+		}
+		c.backOff = newBackOff
+		return nil
+	})
+}
+
+// WithoutRenewal makes a lease end at [Lease.Until] unless it is extended. By default it is renewed
+// every third of its TTL.
+func WithoutRenewal() LockOption {
+	return lockOption(func(c *lockConfig) error {
+		c.renews = false
+		return nil
+	})
+}
+
+// WithMaxHold makes a lease lost at this age, so that a holder that is stuck cannot renew for ever.
+// It must be from 10 ms to 30 days. By default there is no limit.
+func WithMaxHold(d time.Duration) LockOption {
+	return lockOption(func(c *lockConfig) error {
+		c.maxHold = d
+		return checkDuration("MaxHold", d, shortestTTL)
+	})
+}
+
+// WithLabel sets what those who inspect the lock see of its holder: a request id, say, of up to
+// 256 bytes. It grants nothing. The default is the host name and the process id.
+func WithLabel(label string) LockOption {
+	return lockOption(func(c *lockConfig) error {
+		if len(label) > maxLabelBytes {
+			return invalid("label %s has %d bytes; shorten it to %d or fewer", quote(label), len(label), maxLabelBytes)
+		}
+		c.label = label
+		return nil
+	})
+}
+
+// WithPrefix puts prefix before every key and channel that the client touches. A "{" in it must
+// start a whole hash tag, such as "{app}".
+func WithPrefix(prefix string) Option {
+	return clientOption(func(c *config) error {
+		c.prefix = prefix
+		switch {
+		case len(prefix) > maxKeyBytes:
+			return invalid("prefix %s has %d bytes; shorten it to %d or fewer", quote(prefix), len(prefix), maxKeyBytes)
+		case strings.Contains(prefix, script.Marker):
+			return invalid("prefix %s contains %q, which is reserved; choose another", quote(prefix), script.Marker)
+		case !script.KeepsSlots(prefix):
+			return invalid(`prefix %s has a "{" that starts no hash tag; remove it, or write a tag such as "{app}"`, quote(prefix))
+		}
+		return nil
+	})
+}
+
+// WithNodeTimeout sets the longest wait for one node, of 1 ms or more. The wait never lasts past a
+// lease's validity. The default is 1 s.
+func WithNodeTimeout(d time.Duration) Option {
+	return clientOption(func(c *config) error {
+		c.nodeTimeout = d
+		return checkDuration("node timeout", d, time.Millisecond)
+	})
+}
+
+// WithDriftFactor sets how far the rates of the client's clock and a node's may differ, from 0 to
+// 0.5. That share of the TTL is taken off each validity. The default is 0.01.
+func WithDriftFactor(f float64) Option {
+	return clientOption(func(c *config) error {
+		c.drift = f
+		if f >= 0 && f <= maxDrift {
+			return nil
+		}
+		return invalid("drift factor %v is outside 0 to %v; give a fraction, such as 0.01 for 1%%", f, maxDrift)
+	})
+}
+
+// WithMaxTTL states the longest TTL that any client of these keys uses. A node that restarts or is
+// promoted does not vote for that long, and a longer TTL is [ErrInvalid]. The default is the
+// client's TTL, and at least 10 s.
+func WithMaxTTL(d time.Duration) Option {
+	return clientOption(func(c *config) error {
+		c.maxTTL = d
+		return checkDuration("MaxTTL", d, shortestTTL)
+	})
+}
+
+// WithoutQuarantine lets a node vote straight after a restart or a promotion, and lifts the default
+// cap on the TTL. A node that forgets a lock can then give it to a second holder, so this is for
+// nodes that fsync every write, for proxies that lack INFO, and for tests.
+func WithoutQuarantine() Option {
+	return clientOption(func(c *config) error {
+		c.quarantine = false
+		return nil
+	})
+}
+
+// WithLogger sets where the client's rate-limited warnings go: a node down or in quarantine, and a
+// lease lost. The default is [slog.Default].
+func WithLogger(logger *slog.Logger) Option {
+	return clientOption(func(c *config) error {
+		if logger == nil {
+			return invalid("WithLogger got nil; for silence pass slog.New(slog.DiscardHandler)")
+		}
+		c.logger = logger
+		return nil
+	})
+}

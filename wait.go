@@ -1,0 +1,143 @@
+package redlock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+)
+
+const (
+	// nestedMaxWait bounds a wait made while holding a lease, which could be a deadlock.
+	nestedMaxWait = 30 * time.Second
+	// shortestBackOff keeps a policy of no delay from spinning.
+	shortestBackOff = time.Millisecond
+)
+
+// A wait is the state of one call that acquires: how long it may go on, and why it has to.
+type wait struct {
+	lock    *Lock
+	ctx     context.Context // the caller's
+	start   time.Time
+	maxWait time.Duration
+	bounded bool
+
+	// patience is ctx until the first try has failed, and from then on also ends at maxWait.
+	patience context.Context
+	cancel   context.CancelFunc
+
+	reason  error // the last ErrBusy or ErrNoQuorum
+	backOff BackOff
+	retryAt time.Time // when the BackOff is next consulted
+	timer   *time.Timer
+}
+
+func (w *wait) stop() {
+	if w.cancel != nil {
+		w.cancel()
+	}
+	if w.timer != nil {
+		recycle(w.timer)
+	}
+}
+
+// once reports whether the first try is the only one.
+func (w *wait) once() bool { return w.bounded && w.maxWait <= 0 }
+
+func defaultBackOff() BackOff {
+	return backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(25*time.Millisecond),
+		backoff.WithMaxInterval(pollInterval),
+		backoff.WithMaxElapsedTime(0), // or it would stop after 15 minutes
+	)
+}
+
+// failed takes note of a try that failed, and returns the call's error if the wait is over.
+func (w *wait) failed(err error) error {
+	c := w.lock.client
+	switch {
+	case errors.Is(err, ErrBusy), errors.Is(err, ErrNoQuorum):
+		w.reason = err
+	case w.patience.Err() == nil:
+		return err
+	}
+	if c.isClosed() {
+		return ErrClosed
+	}
+	if w.once() {
+		return w.giveUp()
+	}
+	now := c.now().mono
+	if w.bounded && w.cancel == nil {
+		w.patience, w.cancel = context.WithTimeout(w.ctx, w.maxWait-now.Sub(w.start))
+	}
+	if w.patience.Err() != nil {
+		return w.giveUp()
+	}
+	if now.Before(w.retryAt) {
+		return nil // a wake-up or a poll, which does not use up the BackOff
+	}
+	if w.backOff == nil {
+		newBackOff := w.lock.config.backOff
+		if newBackOff == nil {
+			newBackOff = defaultBackOff
+		}
+		if w.backOff = newBackOff(); w.backOff == nil {
+			return invalid("the function given to WithBackOff returned nil; return a new policy")
+		}
+	}
+	delay := w.backOff.NextBackOff()
+	if delay < 0 {
+		return w.giveUp()
+	}
+	w.retryAt = now.Add(min(max(delay, shortestBackOff), longestTTL))
+	return nil
+}
+
+// lostRound is failed for a try that r stopped, if r is not nil.
+func (w *wait) lostRound(r *round, err error) error {
+	switch {
+	case r == nil:
+	case errors.Is(err, ErrNoQuorum) && r.beyondRetry():
+		return err
+	case w.reason == nil && w.patience.Err() != nil:
+		w.reason = r.failure() // cut short in the first try: name the nodes that kept it waiting
+	}
+	return w.failed(err)
+}
+
+// giveUp returns an error that matches the last reason and, if it has ended, the caller's context's.
+func (w *wait) giveUp() error {
+	err := w.ctx.Err()
+	if err == nil {
+		return w.reason
+	}
+	if cause := context.Cause(w.ctx); !errors.Is(cause, err) {
+		// As text only: the cause may be an outer lease's ErrLost, which is not this call's.
+		err = fmt.Errorf("%w (%s)", err, flatten(cause))
+	}
+	if w.reason == nil {
+		return fmt.Errorf("redlock: not acquired: %w", err)
+	}
+	return fmt.Errorf("%w; stopped waiting: %w", w.reason, err)
+}
+
+// after returns a channel that fires at t. Each call takes the place of the last.
+func (w *wait) after(t time.Time) <-chan time.Time {
+	if w.timer == nil {
+		w.timer = timers.Get().(*time.Timer)
+	}
+	w.timer.Reset(t.Sub(w.lock.client.now().mono))
+	return w.timer.C
+}
+
+// backOffDue is for a waiter that makes no tries of its own. A user's policy must still be able to
+// end its wait; the default never does, and needs no timer.
+func (w *wait) backOffDue() <-chan time.Time {
+	if w.lock.config.backOff == nil {
+		return nil
+	}
+	return w.after(w.retryAt)
+}
