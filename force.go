@@ -1,0 +1,46 @@
+package redlock
+
+import (
+	"context"
+	"slices"
+
+	"github.com/redlock/redlock/internal/script"
+)
+
+// ForceRelease takes key from whoever holds it now: a writer, all readers or permit holders, or
+// another library. It returns nil once a majority has let go, and also if the key was free. Someone
+// who acquires the key during the call keeps it.
+//
+// The old holder learns of it at its next renewal, with [ErrLost]. Until then it believes that it
+// has the lock, and only the fence protects the store. After [ErrNoQuorum], some nodes may have let go.
+func (c *Client) ForceRelease(ctx context.Context, key string) error {
+	survey, err := c.survey(ctx, key)
+	if err != nil {
+		return err
+	}
+	holders := sightings(survey.all)
+	if slices.ContainsFunc(holders, func(s *sighting) bool { return s.NotAString }) {
+		return invalid("key %s holds a value that is no lock; check the key and the prefix, or delete it by hand", quote(key))
+	}
+	for chunk := range slices.Chunk(holders, maxKeys) {
+		if err := c.evict(ctx, chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// evict releases holds by their tokens, and bars their repair: a renewal that was confirmed just
+// before would otherwise bring the key back.
+func (c *Client) evict(ctx context.Context, holders []*sighting) error {
+	start := c.now()
+	rounds := make([]*round, len(holders))
+	for i, s := range holders {
+		// The hold's last confirmed renewal began before this round ends. The second TTL is for drift.
+		ttl, _, _ := script.ParseValue(s.Value)
+		barFor := c.nodeTimeout + 2*ttl
+		op := script.Op{Verb: script.Force, Hold: &s.Hold, Number: barFor.Milliseconds()}
+		rounds[i] = c.newRound(op, canvass, start, c.nodeTimeout)
+	}
+	return c.poll(ctx, rounds...)
+}

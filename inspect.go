@@ -1,0 +1,193 @@
+package redlock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/redlock/redlock/internal/script"
+)
+
+// A State says whether a key is locked.
+type State string
+
+// The states of a key.
+const (
+	// StateFree means that no holder has a majority of the nodes.
+	StateFree State = "free"
+	// StateHeld means that a holder has a majority of the nodes, or may have with those that did
+	// not vote, or that leftovers would refuse a newcomer all the same.
+	StateHeld State = "held"
+	// StateUnknown means that too few nodes could vote to tell.
+	StateUnknown State = "unknown"
+)
+
+// A Status is a snapshot of a key, which may be out of date as soon as it is taken. It may gain fields.
+type Status struct {
+	State State
+	// Label is the holder's; of several, that of the one with the most time left. It is empty for
+	// another library's lock.
+	Label string
+	// TimeLeft is how long the key stays held without a renewal. It is negative if it has no expiry.
+	TimeLeft     time.Duration
+	Readers      int
+	Permits      int // the size of the semaphore, while any permit is in use
+	PermitsInUse int
+	// Waiters counts the clients in line. A client has one place, however many of its goroutines wait.
+	Waiters int
+	// Nodes has each node's own view, in the order that they were given. It is nil inside such a view.
+	Nodes []NodeStatus
+}
+
+// A NodeStatus is one node's view of a key. It may gain fields.
+type NodeStatus struct {
+	Addr string
+	// Err is why the node could not vote. A node in quarantine still has a view; any other has
+	// the state StateUnknown.
+	Err error
+	Status
+}
+
+// Inspect reports who holds key, without changing it. When too few nodes can vote, the state is
+// [StateUnknown] and the error matches [ErrNoQuorum]; Nodes is filled in all the same.
+func (c *Client) Inspect(ctx context.Context, key string) (Status, error) {
+	survey, err := c.survey(ctx, key)
+	if survey == nil {
+		return Status{State: StateUnknown}, err
+	}
+	status := Status{State: StateUnknown}
+	if err == nil {
+		status = summarize(survey.voters, len(c.nodes))
+	}
+	status.Nodes = survey.nodes
+	return status, err
+}
+
+// A survey is what the nodes say of one key.
+type survey struct {
+	nodes  []NodeStatus
+	voters []script.View // of the nodes that could vote
+	all    []script.View // and of those in quarantine too
+}
+
+// survey asks all nodes about a key. Without a quorum it returns what it has, and the error.
+func (c *Client) survey(ctx context.Context, name string) (*survey, error) {
+	key, err := c.newKey(name)
+	if err != nil {
+		return nil, err
+	}
+	r := c.newRound(script.Op{Verb: script.Inspect, Hold: &script.Hold{Key: &key}}, canvass, c.now(), c.nodeTimeout)
+	if err = c.poll(ctx, r); err != nil && !errors.Is(err, ErrNoQuorum) {
+		return nil, err
+	}
+
+	s := &survey{}
+	r.mu.Lock()
+	for i, n := range c.nodes {
+		node := NodeStatus{Addr: n.addr, Err: r.causeOf(i), Status: Status{State: StateUnknown}}
+		if r.details != nil && r.details[i].Number > 0 {
+			view := r.details[i].View(&key)
+			node.Status, s.all = summarize([]script.View{view}, 1), append(s.all, view)
+			if node.Err == nil {
+				s.voters = append(s.voters, view)
+			}
+		}
+		s.nodes = append(s.nodes, node)
+	}
+	r.mu.Unlock()
+	return s, err
+}
+
+// poll sends an operator's rounds to all nodes, and returns nil if all are carried.
+func (c *Client) poll(ctx context.Context, rounds ...*round) error {
+	if err := c.ready(ctx); err != nil {
+		return err
+	}
+	for _, r := range rounds {
+		r.awaited()
+	}
+	c.send(c.everyNode(), rounds...)
+	for _, r := range rounds {
+		if verdict, err := r.wait(ctx); err != nil {
+			return err
+		} else if verdict != carried {
+			return r.failure()
+		}
+	}
+	return nil
+}
+
+// ready says why an operator's call cannot begin.
+func (c *Client) ready(ctx context.Context) error {
+	switch {
+	case ctx == nil:
+		return errNilContext
+	case c.isClosed():
+		return ErrClosed
+	}
+	return ctx.Err()
+}
+
+// A sighting is one holder, as all the nodes that have it see it.
+type sighting struct {
+	script.Holder
+	left []time.Duration // on each of those nodes
+}
+
+func sightings(views []script.View) []*sighting {
+	var all []*sighting
+	byValue := make(map[string]*sighting)
+	for _, view := range views {
+		for _, holder := range view.Holders {
+			s := byValue[holder.Value]
+			if s == nil {
+				s = &sighting{Holder: holder}
+				byValue[holder.Value], all = s, append(all, s)
+			}
+			s.left = append(s.left, holder.Left)
+		}
+	}
+	return all
+}
+
+// summarize gives the state of a key from the views of a majority of this many nodes.
+func summarize(views []script.View, nodes int) Status {
+	status := Status{State: StateFree}
+	free := 0
+	for _, view := range views {
+		status.Waiters = max(status.Waiters, view.Waiters)
+		if len(view.Holders) == 0 {
+			free++
+		}
+	}
+	if free >= majority(nodes) {
+		return status
+	}
+
+	status.State = StateHeld
+	// A holder may have a majority if it has this many of the nodes that voted. There may be no
+	// such holder, while rivals that split a vote roll back.
+	enough := max(majority(nodes)-(nodes-len(views)), 1)
+	for _, s := range sightings(views) {
+		if len(s.left) < enough {
+			continue
+		}
+		slices.SortFunc(s.left, longestFirst)
+		if left := s.left[enough-1]; status.TimeLeft == 0 || longestFirst(left, status.TimeLeft) < 0 {
+			status.TimeLeft = left
+			_, status.Label, _ = script.ParseValue(s.Value)
+		}
+		if s.Mode == script.Readers {
+			status.Readers++
+		} else if s.Mode.Permits() > 0 {
+			status.Permits = s.Mode.Permits()
+			status.PermitsInUse++
+		}
+	}
+	return status
+}
+
+// longestFirst orders times left. A negative one means no expiry, and so is the longest.
+func longestFirst(a, b time.Duration) int { return cmp.Compare(uint64(b), uint64(a)) }
