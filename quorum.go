@@ -154,6 +154,14 @@ func canvass(t tally) verdict {
 	return contest(t)
 }
 
+// firstReply is the rule for asking one node.
+func firstReply(t tally) verdict {
+	if t.silent == t.nodes {
+		return open
+	}
+	return carried
+}
+
 // chooseFence returns the fence of a carried acquire, and whether a majority already has it.
 // A majority that replied with one number is a granting majority by itself, whatever the rest said.
 func chooseFence(votes []vote) (fence int64, settled bool) {
