@@ -1,0 +1,16 @@
+/* Three nodes. A set of them is a bit mask. */
+#define NODES 3
+#define ALL 7
+#define ONLY(n) (1 << (n))
+#define HAS(set, n) (((set) >> (n)) & 1)
+#define SET_OF(p) (p(0) | (p(1) << 1) | (p(2) << 2))
+
+#ifdef SMALL_QUORUM
+#define QUORUM 1
+#else
+#define QUORUM 2
+#endif
+#define MAJORITY(set) (HAS(set, 0) + HAS(set, 1) + HAS(set, 2) >= QUORUM)
+
+#define FREE 0
+#define MAX(x, y) ((x) > (y) -> (x) : (y))
