@@ -152,5 +152,8 @@ func (l *serverLink) eval(ctx context.Context, ops []*script.Op, identify bool) 
 		cmd = newSingleShot(ctx, script.WithSource(cmd.Args()))
 		_ = l.conn.Process(ctx, cmd) // the error stays in cmd
 	}
+	if errors.Is(cmd.Err(), redis.ErrClosed) {
+		return nil, nil, setupError{cmd.Err()} // by its owner, and for good
+	}
 	return cmd.split(len(ops))
 }
