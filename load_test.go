@@ -1,0 +1,181 @@
+package redlock_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/rig"
+)
+
+// These tests are not parallel. They measure the whole process, or would starve
+// the tests beside them.
+
+// spread calls work with each number from first up to end, on several goroutines.
+func spread(t *testing.T, goroutines, first, end int, work func(ctx context.Context, n int) error) {
+	t.Helper()
+	var taken atomic.Int64
+	group, ctx := errgroup.WithContext(t.Context())
+	for range goroutines {
+		group.Go(func() error {
+			for ctx.Err() == nil {
+				n := first + int(taken.Add(1)) - 1
+				if n >= end {
+					break
+				}
+				if err := work(ctx, n); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	rig.Must(t, group.Wait())
+}
+
+// cycleNames locks and releases one key for each number from first up to end.
+func cycleNames(t *testing.T, client *redlock.Client, goroutines, first, end int) {
+	t.Helper()
+	spread(t, goroutines, first, end, func(ctx context.Context, n int) error {
+		return tryOnce(ctx, client.Mutex("name:"+strconv.Itoa(n)))
+	})
+}
+
+func liveHeap() int64 {
+	runtime.GC()
+	runtime.GC() // the second empties sync.Pools
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+// wantFlatHeap fails if work, in so many steps, keeps as much as a small object for each.
+func wantFlatHeap(t *testing.T, steps int, work func()) {
+	t.Helper()
+	before := liveHeap()
+	work()
+	if grown := liveHeap() - before; grown > int64(16*steps) {
+		t.Fatalf("the heap grew by %d bytes in %d steps", grown, steps)
+	}
+}
+
+// waitOnlyCounters returns once no server has a key with an expiry.
+func (b *testbed) waitOnlyCounters() {
+	b.t.Helper()
+	for _, s := range b.servers {
+		rig.Eventually(b.t, "only counters are left", func() bool {
+			counters := s.Admin.Keys(b.t.Context(), "~redlock~{*}fence").Val()
+			keys, err := s.Admin.DBSize(b.t.Context()).Result()
+			return err == nil && int(keys) == len(counters)
+		})
+	}
+}
+
+func TestDistinctNamesLeaveNothingBehind(t *testing.T) {
+	const warmUp, names = 10_000, 100_000
+	bed := newTestbedOf(t, 1, rig.Config{})
+	client := bed.client()
+	cycleNames(t, client, 64, 0, warmUp)
+	wantFlatHeap(t, names-warmUp, func() { cycleNames(t, client, 64, warmUp, names) })
+
+	bed.waitOnlyCounters()
+	if keys := bed.servers[0].Admin.DBSize(t.Context()).Val(); keys == 0 || keys > 16384 {
+		t.Fatalf("%d keys are left; want one for each hash slot at most", keys)
+	}
+}
+
+func TestHungMinorityCostsNoWaitGoroutinesOrMemory(t *testing.T) {
+	bed := newTestbed(t)
+	// With this timeout, one call that waited for a hung node would fail the test.
+	client, proxies := bed.proxiedClient(redlock.WithNodeTimeout(longTTL))
+	goroutines := runtime.NumGoroutine()
+	proxies[:2].each((*rig.Proxy).Hang)
+
+	const toFillQueues, more = 10_000, 10_000
+	start := time.Now()
+	cycleNames(t, client, 64, 0, toFillQueues)
+	wantFlatHeap(t, more, func() { cycleNames(t, client, 64, toFillQueues, toFillQueues+more) })
+	if took := time.Since(start); took >= longTTL {
+		t.Fatalf("the calls took %v, so one waited for a hung node", took)
+	}
+	rig.Eventually(t, "the goroutines are as few as before", func() bool { return runtime.NumGoroutine() <= goroutines+5 })
+
+	proxies.heal(t)
+	bed.waitOnlyCounters()
+}
+
+func TestRacingCancelsLeaveNothingRunning(t *testing.T) {
+	bed := newTestbedOf(t, 3, rig.Config{})
+	others := goleak.IgnoreCurrent()
+	client := bed.client(redlock.WithTTL(shortTTL))
+	var granted, cancelled atomic.Int32
+
+	spread(t, 8, 0, 4000, func(ctx context.Context, n int) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		// From microseconds to a second, so that some cancels win and some lose on any machine.
+		defer time.AfterFunc(rand.N(time.Microsecond<<(n%20)), cancel).Stop()
+		lease, err := client.Mutex(strconv.Itoa(n % 7)).Acquire(ctx)
+		if errors.Is(err, context.Canceled) {
+			cancelled.Add(1)
+			return nil
+		} else if err != nil {
+			return err
+		}
+		granted.Add(1)
+		return lease.Release()
+	})
+	if granted.Load() < 100 || cancelled.Load() < 100 {
+		t.Fatalf("%d grants and %d cancels are no race", granted.Load(), cancelled.Load())
+	}
+
+	bed.waitOnlyCounters() // which a key that is still renewed would prevent
+	rig.Must(t, client.Close())
+	goleak.VerifyNone(t, others)
+}
+
+func TestSheerLoadQueuesCallersAndStarvesNoRenewal(t *testing.T) {
+	bed := newTestbedOf(t, 3, rig.Config{})
+	client := bed.client()
+	lease := mustAcquireIn(t.Context(), t, client.Mutex("held", redlock.WithTTL(shortTTL)))
+
+	const callers = 10_000 // more than a node's queue holds
+	for until := lease.Until(); time.Now().Before(until); {
+		cycleNames(t, client, callers, 0, callers)
+	}
+	rig.Must(t, lease.Release())
+}
+
+func TestLeasesNeedNoGoroutineAndShareBatches(t *testing.T) {
+	bed := newTestbedOf(t, 3, rig.Config{})
+	client, _ := bed.proxiedClient(redlock.WithTTL(shortTTL))
+	goroutines := runtime.NumGoroutine()
+	runOn(t, bed.servers, "CONFIG", "RESETSTAT")
+
+	leases := make([]*redlock.Lease, 1000)
+	spread(t, 200, 0, len(leases), func(_ context.Context, n int) (err error) {
+		leases[n], err = client.Mutex(fmt.Sprint(n)).TryAcquire(t.Context())
+		return err
+	})
+	time.Sleep(shortTTL)
+	for _, lease := range leases {
+		rig.Must(t, lease.Err())
+	}
+	if n := runtime.NumGoroutine() - goroutines; n > 20 {
+		t.Errorf("%d leases took %d goroutines", len(leases), n)
+	}
+	// Each node has had an acquire and at least two renewals of each lease.
+	if calls, requests := bed.scriptCalls(), 3*len(leases)*len(bed.servers); calls > requests/3 {
+		t.Errorf("%d requests took %d calls", requests, calls)
+	}
+}
