@@ -37,11 +37,13 @@ func Open(urls []string, opts ...Option) (*Client, error) {
 			return nil, invalid("node %d, %s: %v", i+1, quote(redact(raw)), err)
 		}
 	}
-	nodes := make([]redis.UniversalClient, len(urls))
+	c := newClient(config)
 	for i, dial := range dials {
-		nodes[i] = dial()
+		c.owned = append(c.owned, dial())
+		c.addNode(addrs[i], c.owned[i])
 	}
-	return start(config, addrs, nodes, true), nil
+	c.start()
+	return c, nil
 }
 
 var (

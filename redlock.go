@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/semaphore"
@@ -18,11 +19,13 @@ import (
 type Client struct {
 	config
 	nodes    []*node
-	inFlight *semaphore.Weighted // see maxInFlight
-	queues   sync.Mutex          // guards the queues of all lanes
+	owned    []redis.UniversalClient // made by Open, and closed by Close
+	inFlight *semaphore.Weighted     // see maxInFlight
+	queues   sync.Mutex              // guards the queues of all lanes
 	keeper   keeper
 	lines    lines
 	reporter reporter
+	timers   sync.Pool // not global, since a timer cannot leave a synctest bubble
 
 	closing chan struct{} // closed when Close begins
 	// calls is read-locked by each call that may leave something to release, so that Close can wait
@@ -42,23 +45,28 @@ func New(nodes []redis.UniversalClient, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	addrs := make([]string, len(nodes))
+	c := newClient(config)
 	for i, rdb := range nodes {
-		if addrs[i], err = nodeAddr(i, rdb); err != nil {
+		addr, err := nodeAddr(i, rdb)
+		if err != nil {
 			return nil, err
 		}
+		c.addNode(addr, rdb)
 	}
-	return start(config, addrs, nodes, false), nil
+	c.start()
+	return c, nil
 }
 
-func start(config config, addrs []string, nodes []redis.UniversalClient, ownsNodes bool) *Client {
+func newClient(config config) *Client {
 	c := &Client{config: config, inFlight: semaphore.NewWeighted(maxInFlight), closing: make(chan struct{})}
-	for i, rdb := range nodes {
-		c.nodes = append(c.nodes, newNode(c, i, addrs[i], rdb))
-	}
 	c.keeper.client, c.keeper.kick = c, make(chan struct{}, 1)
 	c.lines.init(c)
+	c.timers.New = func() any { return time.NewTimer(time.Hour) }
+	return c
+}
 
+// start runs the client's goroutines, and arranges for Close to stop them in the right order.
+func (c *Client) start() {
 	var reporters sync.WaitGroup
 	flush, silence := make(chan struct{}), make(chan struct{})
 	c.reporter.start(c, &reporters, silence)
@@ -79,12 +87,11 @@ func start(config config, addrs []string, nodes []redis.UniversalClient, ownsNod
 		c.workers.Wait()
 		close(silence)
 		reporters.Wait()
-		for i := 0; ownsNodes && i < len(nodes); i++ {
-			err = errors.Join(err, nodes[i].Close())
+		for _, rdb := range c.owned {
+			err = errors.Join(err, rdb.Close())
 		}
 		return err
 	})
-	return c
 }
 
 // Close ends open leases and waits with [ErrClosed], sends the releases that are pending, and stops

@@ -154,8 +154,8 @@ func (r *round) wait(ctx context.Context) (verdict, error) {
 			return r.giveUp(), nil
 		}
 		if timer == nil {
-			timer = timers.Get().(*time.Timer)
-			defer recycle(timer)
+			timer = r.client.timers.Get().(*time.Timer)
+			defer r.client.recycle(timer)
 		}
 		timer.Reset(left)
 		select {
@@ -169,11 +169,9 @@ func (r *round) wait(ctx context.Context) (verdict, error) {
 	}
 }
 
-var timers = sync.Pool{New: func() any { return time.NewTimer(time.Hour) }}
-
-func recycle(timer *time.Timer) {
+func (c *Client) recycle(timer *time.Timer) {
 	timer.Stop()
-	timers.Put(timer)
+	c.timers.Put(timer)
 }
 
 // overdueAt is when all the silent nodes will have taken much longer than they usually do.

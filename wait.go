@@ -39,7 +39,7 @@ func (w *wait) stop() {
 		w.cancel()
 	}
 	if w.timer != nil {
-		recycle(w.timer)
+		w.lock.client.recycle(w.timer)
 	}
 }
 
@@ -127,7 +127,7 @@ func (w *wait) giveUp() error {
 // after returns a channel that fires at t. Each call takes the place of the last.
 func (w *wait) after(t time.Time) <-chan time.Time {
 	if w.timer == nil {
-		w.timer = timers.Get().(*time.Timer)
+		w.timer = w.lock.client.timers.Get().(*time.Timer)
 	}
 	w.timer.Reset(t.Sub(w.lock.client.now().mono))
 	return w.timer.C
