@@ -1,0 +1,94 @@
+package redlock
+
+import (
+	"strconv"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redlock/redlock/internal/script"
+)
+
+func TestBoundsCallersWaitTheirTurnUnderLoad(t *testing.T) {
+	onStage(t, func(s *stage) {
+		// All at once, these would outlast the node timeout and overflow the queues.
+		const callers = maxQueued + maxInFlight
+		s.set(manner{delay: 150 * milli}, 0, 1, 2, 3, 4)
+		var wg sync.WaitGroup
+		for i := range callers {
+			lock := s.Mutex(strconv.Itoa(i))
+			wg.Go(func() {
+				_, err := lock.TryAcquire(s.t.Context())
+				s.is("an acquire", err, nil)
+			})
+			if i%maxInFlight == 0 {
+				synctest.Wait()
+			}
+		}
+		wg.Wait()
+		synctest.Wait()
+		s.links[0].mu.Lock()
+		defer s.links[0].mu.Unlock()
+		if got := s.links[0].batches; got > callers/100 {
+			t.Errorf("%d acquires took %d batches", callers, got)
+		}
+	})
+}
+
+func TestBoundsAHungNodeQueuesOnlySoMuch(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.set(manner{delay: time.Second, down: true}, 4)
+		for range maxQueued {
+			s.is("Release", s.acquire("k").Release(), nil)
+		}
+		s.at("the work was done", time.Now(), 0)
+		s.queues.Lock()
+		queued := len(s.nodes[4].lanes[0].queue)
+		s.queues.Unlock()
+		if queued < maxQueued || queued > maxQueued+1 {
+			t.Errorf("%d requests are queued, want the bound of %d", queued, maxQueued)
+		}
+
+		before := s.sent(4, script.Acquire)
+		s.set(manner{}, 4)
+		time.Sleep(2 * time.Second)
+		if got := s.sent(4, script.Acquire) - before; got != 0 {
+			t.Errorf("the node was sent %d acquires that were already released", got)
+		}
+	})
+}
+
+func TestBoundsABurstOfRenewalsWaitsItsTurn(t *testing.T) {
+	onStage(t, func(s *stage) {
+		leases := make([]*Lease, maxQueued+maxRenewing)
+		for i := range leases {
+			leases[i] = s.acquire(strconv.Itoa(i))
+		}
+		synctest.Wait()
+		s.set(manner{delay: 200 * milli}, 0, 1, 2, 3, 4)
+		time.Sleep(defaultTTL/3 + 100*milli)
+		if got := s.sent(0, script.Extend); got != maxRenewing {
+			t.Errorf("%d renewals are under way, want the bound of %d", got, maxRenewing)
+		}
+		time.Sleep(defaultTTL)
+		for _, lease := range leases {
+			if err := lease.Err(); err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+}
+
+func TestBoundsOnlySoManyReleasesAreKeptForRetry(t *testing.T) {
+	onStage(t, func(s *stage) {
+		l := &lane{node: s.nodes[0]}
+		release := s.newRound(script.Op{Verb: script.Release}, nil, s.now(), time.Second)
+		for range maxRetries + 1 {
+			l.deliver(release, failed(errBacklog))
+		}
+		if len(l.retries) != maxRetries {
+			t.Errorf("%d releases are kept, want %d", len(l.retries), maxRetries)
+		}
+	})
+}

@@ -1,0 +1,158 @@
+package redlock
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redlock/redlock/internal/script"
+)
+
+const (
+	milli           = time.Millisecond
+	defaultValidity = 9898 * milli
+)
+
+func onStage(t *testing.T, story func(s *stage)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) { story(newStage(t)) })
+}
+
+func TestTimingValidityRunsFromBeforeTheRequest(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.set(manner{delay: 300 * milli}, 0, 1, 2)
+		s.set(manner{delay: 900 * milli}, 3, 4)
+		lease := s.acquire("k")
+		s.at("the majority granted", time.Now(), 300*milli)
+		s.at("the validity ends", lease.Until(), defaultValidity)
+	})
+}
+
+func TestTimingRenewsEveryThirdOfTheTTL(t *testing.T) {
+	onStage(t, func(s *stage) {
+		lease := s.acquire("k", WithTTL(9*time.Second))
+		time.Sleep(time.Minute + milli)
+		s.at("the validity ends", lease.Until(), time.Minute+8908*milli)
+		if got := s.sent(0, script.Extend); got != 20 {
+			t.Errorf("%d renewals in a minute, want 20", got)
+		}
+	})
+}
+
+func TestTimingRenewalRetriesUntilTheValidityEnds(t *testing.T) {
+	onStage(t, func(s *stage) {
+		survivor := s.acquire("k")
+		s.set(manner{down: true}, 0, 1, 2)
+		time.Sleep(9500 * milli)
+		s.set(manner{}, 0)
+		time.Sleep(time.Minute)
+		s.is("a lease whose majority came back in time", survivor.Err(), nil)
+
+		s.set(manner{down: true}, 0)
+		<-survivor.Context().Done()
+		s.at("the context ended", time.Now(), survivor.Until().Sub(s.start))
+		s.is("its cause", context.Cause(survivor.Context()), ErrLost)
+	})
+}
+
+func TestTimingALateConfirmationDoesNotRevive(t *testing.T) {
+	onStage(t, func(s *stage) {
+		lease := s.acquire("k")
+		s.set(manner{delay: 7 * time.Second}, 0, 1, 2, 3, 4)
+		time.Sleep(time.Minute)
+		s.is("the lease", lease.Err(), ErrLost)
+		s.at("the validity ended", lease.Until(), defaultValidity)
+	})
+}
+
+func TestTimingOnlyAMajorityWithoutTheTokenEndsALeaseEarly(t *testing.T) {
+	onStage(t, func(s *stage) {
+		undecided := s.acquire("k")
+		s.set(manner{refuse: true}, 0, 1)
+		s.set(manner{down: true}, 2)
+		time.Sleep(9 * time.Second)
+		s.is("with two nodes lacking it", undecided.Err(), nil)
+		if got := s.sent(0, script.Repair); got != 0 {
+			t.Errorf("%d repairs with no confirmed renewal", got)
+		}
+		s.set(manner{refuse: true}, 2)
+		time.Sleep(200 * milli)
+		s.is("with three", undecided.Err(), ErrLost)
+	})
+}
+
+func TestTimingRepairsANodeThatAnswersAfterTheMajority(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.acquire("k")
+		s.set(manner{refuse: true, delay: 200 * milli}, 4)
+		time.Sleep(4 * time.Second)
+		if lacking, whole := s.sent(4, script.Repair), s.sent(0, script.Repair); lacking != 1 || whole != 0 {
+			t.Errorf("%d repairs of the node that lacks the key and %d of one that has it", lacking, whole)
+		}
+	})
+}
+
+func TestTimingASuspendEndsLeasesAtOnce(t *testing.T) {
+	onStage(t, func(s *stage) {
+		asked, watched := s.acquire("a"), s.acquire("b")
+		synctest.Wait()
+		s.wallOffset.Store(int64(time.Hour))
+		s.is("the lease that is asked", asked.Err(), ErrLost)
+		<-watched.Context().Done()
+		s.at("the other's context ended", time.Now(), longestNap)
+	})
+}
+
+func TestTimingLeasesEndAtTheirLimits(t *testing.T) {
+	onStage(t, func(s *stage) {
+		fixed, aged := s.acquire("a", WithoutRenewal()), s.acquire("b", WithMaxHold(25*time.Second))
+		time.Sleep(5 * time.Second)
+		s.is("Extend", fixed.Extend(s.t.Context()), nil)
+		<-fixed.Context().Done()
+		s.at("the extended lease ended", time.Now(), 5*time.Second+defaultValidity)
+		<-aged.Context().Done()
+		s.at("the renewed lease ended", time.Now(), 25*time.Second)
+	})
+}
+
+func TestTimingASplitVoteWaitsOnlyForNodesThatKeepUp(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.set(manner{delay: 100 * milli}, 4)
+		s.acquire("warm-up")
+		time.Sleep(time.Second)
+		s.set(manner{refuse: true}, 0, 1)
+		s.acquire("far")
+		s.at("a distant node settled it", time.Now(), 1100*milli)
+
+		s.set(manner{delay: time.Second, down: true}, 4)
+		_, err := s.Mutex("hung").TryAcquire(s.t.Context())
+		s.is("with that node hung", err, ErrBusy)
+		s.at("the attempt ended", time.Now(), 1100*milli+3*100*milli+jitterAllowance)
+	})
+}
+
+func TestTimingAWaitInsideALeaseEndsAfterThirtySeconds(t *testing.T) {
+	onStage(t, func(s *stage) {
+		ctx := s.acquire("k").Context()
+		_, err := s.Mutex("k").Acquire(ctx)
+		s.is("the first sibling", err, nil)
+		_, err = s.Mutex("k").Acquire(ctx)
+		s.is("the second", err, ErrBusy)
+		s.at("it gave up", time.Now(), 30*time.Second)
+	})
+}
+
+func TestTimingAReleaseIsRetriedForOneTTL(t *testing.T) {
+	onStage(t, func(s *stage) {
+		lease := s.acquire("k")
+		synctest.Wait()
+		s.set(manner{delay: time.Second, down: true}, 0, 1, 2, 3, 4)
+		s.is("Release", lease.Release(), nil)
+		s.at("it returned", time.Now(), time.Second)
+		time.Sleep(time.Minute)
+		if got := s.sent(0, script.Release); got != 10 {
+			t.Errorf("%d tries of 1.05 s each in a TTL of 10 s", got)
+		}
+	})
+}
