@@ -1,0 +1,56 @@
+package sqlfence_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"log"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/sqlfence"
+)
+
+var (
+	client *redlock.Client
+	db     *sql.DB
+)
+
+func ExampleGuard_Claim() {
+	guard, err := sqlfence.New(sqlfence.PostgreSQL, "fences")
+	if err != nil {
+		log.Panic(err)
+	}
+
+	err = client.Mutex("account:42").Do(context.Background(), func(ctx context.Context) error {
+		tx, err := db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+
+		if err := guard.Claim(ctx, tx, "account:42"); err != nil {
+			return err
+		}
+		if _, err := tx.ExecContext(ctx, "UPDATE accounts SET balance = $1 WHERE id = 42", 150); err != nil {
+			return err
+		}
+		return tx.Commit()
+	})
+	if err != nil {
+		log.Print(err)
+	}
+}
+
+func ExampleGuard_DDL() {
+	guard, err := sqlfence.New(sqlfence.PostgreSQL, "billing.fences")
+	if err != nil {
+		log.Panic(err)
+	}
+	fmt.Println(guard.DDL())
+	// Output:
+	// CREATE TABLE IF NOT EXISTS "billing"."fences" (
+	//     key_sha256 BYTEA PRIMARY KEY,
+	//     lock_key   BYTEA NOT NULL,
+	//     fence      BIGINT NOT NULL
+	// )
+}

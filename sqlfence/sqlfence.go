@@ -1,0 +1,130 @@
+// Package sqlfence makes a SQL database refuse a lock holder that has been
+// overtaken. It works on PostgreSQL, MySQL, MariaDB and SQLite, with any
+// database/sql driver.
+//
+// No lock can stop a process that pauses past its lease and then writes. So each
+// holder of a key gets a higher number than the last, its fence, and a [Guard]
+// keeps the highest seen for each key in a table. Begin every transaction on the
+// protected data with [Guard.Claim], also one that only reads for a later write,
+// and commit it.
+//
+// Fences of different prefixes or sets of nodes are not comparable, and the table
+// sees keys without their prefix. Give each prefix and set of nodes its own table.
+package sqlfence
+
+import (
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/redlock/redlock"
+)
+
+// ErrStale means that a newer holder has claimed the key. The lease is then over,
+// whatever its own clock says, so the error also matches [redlock.ErrLost].
+var ErrStale error = staleError{}
+
+type staleError struct{}
+
+func (staleError) Error() string { return "a newer holder has claimed the key" }
+func (staleError) Unwrap() error { return redlock.ErrLost }
+
+// A Guard checks fences against one table. It holds no connection, and is safe
+// for concurrent use.
+type Guard struct {
+	sql statements
+}
+
+// New returns a guard on table, which is "name" or "schema.name". Each part has 1
+// to 63 ASCII letters, digits and underscores, and is quoted, so PostgreSQL keeps
+// its letter case. Any other name, or an unknown dialect, is [redlock.ErrInvalid].
+func New(dialect Dialect, table string) (*Guard, error) {
+	s, err := dialect.statements(table)
+	if err != nil {
+		return nil, fmt.Errorf("sqlfence: %w", err)
+	}
+	return &Guard{sql: s}, nil
+}
+
+// DDL returns the statement that creates the guard's table unless it exists. The
+// table has one row for each key ever claimed, and its format will not change.
+func (g *Guard) DDL() string {
+	return g.sql.create
+}
+
+// Claim records the fence that ctx holds for each key. Once it has returned nil,
+// no other holder gets past Claim on those keys until tx ends, and once tx has
+// committed, no earlier holder ever does. One lease may claim any number of times.
+//
+// Claim must come first in tx: an earlier read may fix a snapshot that lacks the
+// last holder's writes. A transaction that is rolled back has claimed nothing, so
+// do not base a later write on what it read.
+//
+// On any error Claim rolls tx back, so that nothing in it can commit unfenced.
+// The error matches:
+//   - [ErrStale] and [redlock.ErrLost] if a newer holder has claimed a key;
+//   - [redlock.ErrLost] alone if the lease is already known to be lost;
+//   - what [redlock.Fence] returns if ctx holds no mutex on a key;
+//   - [redlock.ErrInvalid] if there are no keys or tx is nil;
+//   - otherwise the driver's error. After a serialization failure or a deadlock,
+//     run the transaction again.
+func (g *Guard) Claim(ctx context.Context, tx *sql.Tx, keys ...string) error {
+	if tx == nil {
+		return fmt.Errorf("sqlfence: %w: the transaction is nil; begin one first", redlock.ErrInvalid)
+	}
+	if err := g.claimAll(ctx, tx, keys); err != nil {
+		_ = tx.Rollback() // tx is unusable afterwards even if this fails
+		return fmt.Errorf("sqlfence: %w", err)
+	}
+	return nil
+}
+
+func (g *Guard) claimAll(ctx context.Context, tx *sql.Tx, keys []string) error {
+	if len(keys) == 0 {
+		return fmt.Errorf("%w: no keys to claim; name those that the lock holds", redlock.ErrInvalid)
+	}
+	// One order for all, so that two claims cannot each hold a row the other wants.
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+		if err := g.claim(ctx, tx, key); err != nil {
+			return fmt.Errorf("claim %.64q: %w", key, err)
+		}
+	}
+	return nil
+}
+
+func (g *Guard) claim(ctx context.Context, tx *sql.Tx, key string) error {
+	fence, err := redlock.Fence(ctx, key)
+	if err != nil {
+		return err
+	}
+	highest, err := g.raise(ctx, tx, key, fence)
+	if err != nil {
+		// A lease that ends during the query shows up as a bare cancellation.
+		if _, lost := redlock.Fence(ctx, key); errors.Is(lost, redlock.ErrLost) {
+			return fmt.Errorf("%w (%w)", lost, err)
+		}
+		return err
+	}
+	if highest > fence {
+		return fmt.Errorf("%w: its fence is %d, ours %d", ErrStale, highest, fence)
+	}
+	return nil
+}
+
+// raise locks the key's row until tx ends, lifts it to at least fence, and
+// returns what the row then holds.
+func (g *Guard) raise(ctx context.Context, tx *sql.Tx, key string, fence int64) (highest int64, err error) {
+	digest := sha256.Sum256([]byte(key))
+	if g.sql.readBack == "" {
+		err = tx.QueryRowContext(ctx, g.sql.upsert, digest[:], []byte(key), fence).Scan(&highest)
+		return highest, err
+	}
+	if _, err := tx.ExecContext(ctx, g.sql.upsert, digest[:], []byte(key), fence, fence); err != nil {
+		return 0, err
+	}
+	err = tx.QueryRowContext(ctx, g.sql.readBack, digest[:]).Scan(&highest)
+	return highest, err
+}
