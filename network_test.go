@@ -265,14 +265,19 @@ func TestNodeTimeoutBoundsCallsWhenAllNodesHang(t *testing.T) {
 	rig.Must(t, timed(lease.Release))
 }
 
-func TestBusyMajorityDoesNotWaitForHungNodes(t *testing.T) {
+func TestRefusalDoesNotWaitForHungNodes(t *testing.T) {
 	t.Parallel()
-	bed := newTestbed(t)
-	client, proxies := bed.proxiedClient(redlock.WithNodeTimeout(longTTL))
-	runOn(t, bed.servers[:3], "SET", "k", "someone else")
-	proxies[3:].each((*rig.Proxy).Hang)
+	for name, c := range map[string]struct{ taken, hung int }{"busy majority": {3, 2}, "split vote": {2, 1}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			bed := newTestbed(t)
+			client, proxies := bed.proxiedClient(redlock.WithNodeTimeout(longTTL))
+			runOn(t, bed.servers[:c.taken], "SET", "k", "someone else")
+			proxies[5-c.hung:].each((*rig.Proxy).Hang)
 
-	err := tryOnce(patientContext(t), client.Mutex("k"))
-	wantError(t, err, redlock.ErrBusy)
-	wantNoMatch(t, err, context.DeadlineExceeded)
+			err := tryOnce(patientContext(t), client.Mutex("k"))
+			wantError(t, err, redlock.ErrBusy)
+			wantNoMatch(t, err, context.DeadlineExceeded)
+		})
+	}
 }

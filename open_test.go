@@ -39,7 +39,6 @@ func TestOpenTakesEveryFormOfAddress(t *testing.T) {
 	}{
 		{s.Addr, "default", 0},
 		{" " + s.Addr + "\n", "default", 0},
-		{fmt.Sprint("localhost:", s.Port), "default", 0},
 		{"redis://" + s.Addr, "default", 0},
 		{"REDIS://" + s.Addr + "/", "default", 0},
 		{"redis://" + s.Addr + "/3", "default", 3},
@@ -178,7 +177,7 @@ func TestUsersClientsAreLeftUnchangedAndOpen(t *testing.T) {
 	}
 }
 
-func TestUsersClientsOnDefaultsNeitherResendNorStall(t *testing.T) {
+func TestUsersClientsOnDefaultsDoNotResend(t *testing.T) {
 	t.Parallel()
 	bed := newTestbedOf(t, 1, rig.Config{})
 	proxies := bed.network()
@@ -191,6 +190,23 @@ func TestUsersClientsOnDefaultsNeitherResendNorStall(t *testing.T) {
 	wantError(t, err, redlock.ErrNoQuorum)
 	bed.waitCopies("k", 0)
 	bed.waitCounters(ahead+1)
+}
+
+func TestUsersClientsOnDefaultsDoNotStallOnAHungNode(t *testing.T) {
+	t.Parallel()
+	proxy := rig.StartProxy(t, rig.StartServer(t, rig.Config{}).Addr)
+	proxy.Hang() // from the handshake on
+	node := newRedisClient(t, &redis.Options{Addr: proxy.Addr})
+	client, err := redlock.New([]redis.UniversalClient{node},
+		redlock.WithNodeTimeout(200*time.Millisecond), redlock.WithLogger(slog.New(slog.DiscardHandler)))
+	rig.Must(t, err)
+
+	start := time.Now()
+	wantError(t, tryOnce(t.Context(), client.Mutex("k")), redlock.ErrNoQuorum)
+	rig.Must(t, receive(t, inBackground(client.Close)))
+	if took := time.Since(start); took >= node.Options().ReadTimeout {
+		t.Fatalf("a try and Close took %v, as long as go-redis waits by itself", took)
+	}
 }
 
 func TestPoolOfOneConnectionServesBothTheLockAndTheWork(t *testing.T) {

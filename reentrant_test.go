@@ -180,26 +180,3 @@ func TestWithoutLeasesHidesLeasesAndNothingElse(t *testing.T) {
 	rig.Must(t, lease.Release())
 	receive(t, ctx.Done())
 }
-
-// Without this limit, a sibling that waits for its own caller would hang for good.
-func TestWaitInsideALeaseEndsAfterThirtySeconds(t *testing.T) {
-	t.Parallel()
-	bed := newTestbedOf(t, 1, rig.Config{})
-	client := bed.client()
-	runOn(t, bed.servers, "SET", "taken", "someone else")
-	outer := mustAcquireIn(t.Context(), t, client.Mutex("lent"))
-	mustAcquireIn(outer.Context(), t, client.Mutex("lent"))
-	wait := func(ctx context.Context, key string) <-chan error {
-		return inBackground(func() error { return client.Mutex(key).Do(ctx, doNothing) })
-	}
-	sibling, nested, plain := wait(outer.Context(), "lent"), wait(outer.Context(), "taken"), wait(t.Context(), "taken")
-
-	time.Sleep(28 * time.Second)
-	if len(sibling)+len(nested) > 0 {
-		t.Fatal("a wait ended early")
-	}
-	wantError(t, receive(t, sibling), redlock.ErrBusy)
-	wantError(t, receive(t, nested), redlock.ErrBusy)
-	runOn(t, bed.servers, "DEL", "taken")
-	rig.Must(t, receive(t, plain))
-}

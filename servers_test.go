@@ -130,13 +130,16 @@ func TestOneServerHasOneVote(t *testing.T) {
 		"both":            aliases(func(db int) string { return fmt.Sprintf("redis://%s/%d", rig.StartProxy(t, twin).Addr, db) }),
 	} {
 		t.Run(name, func(t *testing.T) {
-			tryWith := func(others ...string) error {
-				client := openClient(t, slices.Concat(urls, others), unguarded()...)
-				return tryOnce(t.Context(), client.Mutex(fmt.Sprint(name, others)))
+			lockWith := func(others ...string) *redlock.Lock {
+				return openClient(t, slices.Concat(urls, others), unguarded()...).Mutex(fmt.Sprint(name, others))
 			}
-			wantError(t, tryWith(), redlock.ErrNoQuorum)
-			wantError(t, tryWith(bed.servers[1].Addr, rig.FreePort(t).Addr()), redlock.ErrNoQuorum)
-			rig.Must(t, tryWith(bed.servers[1].Addr, bed.servers[2].Addr))
+			err := lockWith().Do(patientContext(t), mustNotRun(t))
+			wantError(t, err, redlock.ErrNoQuorum)
+			wantMention(t, err, "same server")
+			wantNoMatch(t, err, context.DeadlineExceeded) // no retry can mend it
+
+			wantError(t, tryOnce(t.Context(), lockWith(bed.servers[1].Addr, rig.FreePort(t).Addr())), redlock.ErrNoQuorum)
+			mustAcquire(t, lockWith(bed.servers[1].Addr, bed.servers[2].Addr))
 		})
 	}
 }

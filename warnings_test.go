@@ -87,6 +87,20 @@ func TestLostLeasesAreLogged(t *testing.T) {
 	log.wantFewWarnings(t, client, "lease lost", "account:0")
 }
 
+func TestStuckLoggerHoldsUpNoRenewal(t *testing.T) {
+	t.Parallel()
+	var log logBook
+	log.mu.Lock()
+	defer log.mu.Unlock()
+	bed := newTestbedOf(t, 3, rig.Config{})
+	client := bed.client(redlock.WithTTL(shortTTL), redlock.WithLogger(log.logger()))
+	bed.servers[0].Kill()
+	mustAcquire(t, client.Mutex("to be lost", redlock.WithMaxHold(shortTTL/4)))
+
+	lease := mustAcquire(t, client.Mutex("k"))
+	waitRenewedPast(t, lease, lease.Until())
+}
+
 // Not parallel: it replaces the process's default logger.
 func TestNodeThatIsDownIsLoggedByDefault(t *testing.T) {
 	var log logBook
