@@ -1,0 +1,131 @@
+//go:build unix
+
+package redlock_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/rig/bank"
+	"github.com/redlock/redlock/internal/rig/history"
+)
+
+const chaosPermits = 2
+
+// A chaosClient is a client whose every lease goes into the bank's history.
+type chaosClient struct {
+	id    int
+	locks *redlock.Client
+	bank  bank.Conn
+	nodes []redis.UniversalClient
+
+	// drifting means that Until is on a clock of the client's own, so the
+	// history can only have the moments at which Err said that all was well.
+	drifting bool
+}
+
+func newChaosClient(id int, bankAddr string, nodes []*redis.Options, opts ...redlock.Option) (c *chaosClient, err error) {
+	c = &chaosClient{id: id}
+	if c.bank, err = bank.Dial(bankAddr); err != nil {
+		return nil, err
+	}
+	for _, node := range nodes {
+		c.nodes = append(c.nodes, redis.NewClient(node))
+	}
+	c.locks, err = redlock.New(c.nodes, append(opts, redlock.WithLogger(slog.New(slog.DiscardHandler)))...)
+	return c, err
+}
+
+func (c *chaosClient) close() {
+	c.locks.Close()
+	c.bank.Close()
+	for _, node := range c.nodes {
+		_ = node.Close()
+	}
+}
+
+func (c *chaosClient) lock(kind history.Kind, keys []string) *redlock.Lock {
+	switch kind {
+	case history.MultiMutex:
+		return c.locks.MultiMutex(keys)
+	case history.ReadMutex:
+		return c.locks.ReadMutex(keys[0])
+	case history.Semaphore:
+		return c.locks.Semaphore(keys[0], chaosPermits)
+	default:
+		return c.locks.Mutex(keys[0])
+	}
+}
+
+// A chaosHold is a lease and its entry in the history. Every time in the entry
+// errs towards a shorter hold, so an overlap in the history is a real one.
+type chaosHold struct {
+	history.Hold
+	lease  *redlock.Lease
+	client *chaosClient
+	entry  int
+}
+
+func (c *chaosClient) acquire(ctx context.Context, kind history.Kind, keys ...string) (*chaosHold, error) {
+	asked := bank.Now()
+	lease, err := c.lock(kind, keys).Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	h := &chaosHold{lease: lease, client: c}
+	h.Hold = history.Hold{Asked: asked, Client: c.id, Kind: kind, Keys: keys, Permits: chaosPermits}
+	h.From = bank.Now()
+	h.observe()
+	if kind == history.Mutex || kind == history.MultiMutex {
+		if h.Fences, err = chaosFences(lease, keys); err != nil && !errors.Is(err, redlock.ErrLost) {
+			return nil, err
+		}
+	}
+	h.entry, err = c.bank.Begin(h.Hold)
+	return h, err
+}
+
+func chaosFences(lease *redlock.Lease, keys []string) (fences map[string]int64, err error) {
+	fences = make(map[string]int64)
+	for _, key := range keys {
+		if fences[key], err = redlock.Fence(lease.Context(), key); err != nil {
+			return nil, err
+		}
+	}
+	return fences, nil
+}
+
+// observe moves the end of the hold out to what the lease promises now.
+func (h *chaosHold) observe() {
+	promised := bank.Now()
+	if !h.client.drifting {
+		promised += time.Until(h.lease.Until())
+	}
+	if h.lease.Err() == nil {
+		h.To = max(h.To, promised)
+	}
+}
+
+// report brings the entry up to date.
+func (h *chaosHold) report() error {
+	h.observe()
+	return h.client.bank.Amend(h.entry, h.To)
+}
+
+// release fails only on errors that no fault explains.
+func (h *chaosHold) release() error {
+	h.observe()
+	// Before the release, or a kill between the two would leave the entry too long.
+	if err := h.client.bank.Amend(h.entry, min(h.To, bank.Now())); err != nil {
+		return err
+	}
+	if err := h.lease.Release(); !errors.Is(err, redlock.ErrLost) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+//go:build unix
+
+package redlock_test
+
+// The chaos tests run a bank on five Redis containers while nodes, links and
+// clients fail, and judge the recorded history. docs/testing.md has the method.
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+)
+
+// The parts run alongside each other, on containers of their own, but not
+// alongside the package's other tests, which they would starve.
+func TestChaos(t *testing.T) {
+	for name, part := range map[string]func(*testing.T){
+		"nodes":     func(t *testing.T) { runEachFaultAlone(t, chaosNodeFaults) },
+		"clients":   func(t *testing.T) { runEachFaultAlone(t, slices.Concat(chaosNetworkFaults, chaosClientFaults)) },
+		"mixed":     runMixedFaults,
+		"schedules": playSchedules,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			part(t)
+		})
+	}
+}
+
+func runEachFaultAlone(t *testing.T, faults []chaosFault) {
+	seed := chaosSeed(t)
+	site, totals := startChaosSite(t), newChaosTotals(t, seed)
+	for _, fault := range faults {
+		passed := t.Run(fault.name, func(t *testing.T) {
+			runChaos(t, site, seed, totals, func(b *chaosBench) {
+				mend := b.inject(fault)
+				b.dwell()
+				mend()
+				b.awaitRecovery()
+			})
+		})
+		if !passed {
+			return // it may have left nodes dead
+		}
+	}
+}
+
+// runMixedFaults is also the soak. A long one is cut into runs with successive
+// seeds, so that each history stays small enough to check and to read.
+func runMixedFaults(t *testing.T) {
+	const longestRun = time.Minute
+	seed, duration := chaosSeed(t), chaosDuration(t)
+	site, totals := startChaosSite(t), newChaosTotals(t, seed)
+	for left := duration; left > 0; left, seed = left-longestRun, seed+1 {
+		passed := t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			runChaos(t, site, seed, totals, func(b *chaosBench) { b.mixFaults(min(left, longestRun)) })
+		})
+		if !passed {
+			return
+		}
+	}
+}
+
+// mixFaults plays rounds in which a node fault, a network fault and a client
+// fault overlap, in any order. Locking must resume after each round, but the
+// next one does not wait for quarantines to end.
+func (b *chaosBench) mixFaults(duration time.Duration) {
+	b.mixed = true
+	var decks [][]chaosFault
+	for _, faults := range [][]chaosFault{chaosNodeFaults, chaosNetworkFaults, chaosClientFaults} {
+		deck := slices.Clone(faults)
+		b.rand.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+		decks = append(decks, deck)
+	}
+	for round, start := 0, time.Now(); time.Since(start) < duration; round++ {
+		var mends []func()
+		for _, i := range b.rand.Perm(len(decks)) {
+			mends = append(mends, b.inject(decks[i][round%len(decks[i])]))
+		}
+		b.dwell()
+		for _, i := range b.rand.Perm(len(mends)) {
+			mends[i]()
+		}
+		b.awaitRecovery()
+	}
+}
+
+func chaosSeed(t *testing.T) uint64 {
+	text := os.Getenv("REDLOCK_CHAOS_SEED")
+	if text == "" {
+		return rand.Uint64N(1e9)
+	}
+	seed, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		t.Fatalf("REDLOCK_CHAOS_SEED=%q: want a whole number, such as 42", text)
+	}
+	return seed
+}
+
+func chaosDuration(t *testing.T) time.Duration {
+	text := os.Getenv("REDLOCK_CHAOS_DURATION")
+	if text == "" {
+		return 25 * time.Second
+	}
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration <= 0 {
+		t.Fatalf("REDLOCK_CHAOS_DURATION=%q: want a positive time with a unit, such as 15m", text)
+	}
+	if deadline, ok := t.Deadline(); ok && time.Until(deadline) < duration {
+		t.Fatalf("REDLOCK_CHAOS_DURATION=%s is longer than go test allows: add -timeout 0", text)
+	}
+	return duration
+}
