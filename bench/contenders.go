@@ -1,0 +1,132 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/bsm/redislock"
+	"github.com/go-redsync/redsync/v4"
+	redsyncredis "github.com/go-redsync/redsync/v4/redis"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidislock"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/rig"
+)
+
+const ttl = 10 * time.Second
+
+// A locker is one client of a library.
+type locker struct {
+	lock  func(ctx context.Context, key string) (unlock func() error, err error) // waits until it has the key
+	close func()
+}
+
+// A contender is a library in one configuration.
+type contender struct {
+	name string
+	open func([]*rig.Server) (locker, error)
+}
+
+var (
+	ours     = oursAs("redlock", func(c *redlock.Client, key string) *redlock.Lock { return c.Mutex(key) })
+	redsyncs = []contender{redsyncAs("redsync"), redsyncAs("redsync fail-fast", redsync.WithFailFast(true))}
+)
+
+// dial gives every library that uses go-redis the same clients, on their defaults.
+func dial(servers []*rig.Server) (clients []redis.UniversalClient, closeAll func()) {
+	for _, s := range servers {
+		clients = append(clients, redis.NewClient(&redis.Options{Addr: s.Addr}))
+	}
+	return clients, func() {
+		for _, c := range clients {
+			_ = c.Close()
+		}
+	}
+}
+
+// openRedlock returns a client with every safety default on, once the servers are out of quarantine.
+func openRedlock(servers []*rig.Server, ttl time.Duration) (*redlock.Client, func(), error) {
+	for _, s := range servers {
+		if err := s.WaitUptime(max(ttl, 10*time.Second) + time.Second); err != nil {
+			return nil, nil, err
+		}
+	}
+	nodes, closeNodes := dial(servers)
+	client, err := redlock.New(nodes, redlock.WithTTL(ttl), redlock.WithLogger(slog.New(slog.DiscardHandler)))
+	return client, func() { client.Close(); closeNodes() }, err
+}
+
+func oursAs(name string, describe func(*redlock.Client, string) *redlock.Lock) contender {
+	return contender{name, func(servers []*rig.Server) (locker, error) {
+		client, closeAll, err := openRedlock(servers, ttl)
+		return locker{func(ctx context.Context, key string) (func() error, error) {
+			lease, err := describe(client, key).Acquire(ctx)
+			return lease.Release, err
+		}, closeAll}, err
+	}}
+}
+
+func redsyncAs(name string, opts ...redsync.Option) contender {
+	return contender{name, func(servers []*rig.Server) (locker, error) {
+		nodes, closeAll := dial(servers)
+		var pools []redsyncredis.Pool
+		for _, node := range nodes {
+			pools = append(pools, goredis.NewPool(node))
+		}
+		client := redsync.New(pools...)
+		return locker{func(ctx context.Context, key string) (func() error, error) {
+			mutex := client.NewMutex(key, opts...)
+			for mutex.LockContext(ctx) != nil { // it gives up after 32 tries
+				if ctx.Err() != nil {
+					return nil, ctx.Err()
+				}
+			}
+			return func() error {
+				// Failing fast, an unlock can overtake its own lock on a slow node and then report
+				// that. It is not held against redsync.
+				_, _ = mutex.Unlock()
+				return nil
+			}, nil
+		}, closeAll}, nil
+	}}
+}
+
+var bsmRedislock = contender{"bsm/redislock", func(servers []*rig.Server) (locker, error) {
+	nodes, closeAll := dial(servers)
+	client := redislock.New(nodes[0])
+	return locker{func(ctx context.Context, key string) (func() error, error) {
+		lock, err := client.Obtain(ctx, key, ttl, nil)
+		return func() error { return lock.Release(ctx) }, err
+	}, closeAll}, nil
+}}
+
+var rueidisLock = contender{"rueidislock", func(servers []*rig.Server) (locker, error) {
+	client, err := rueidislock.NewLocker(rueidislock.LockerOption{
+		ClientOption:   rueidis.ClientOption{InitAddress: []string{servers[0].Addr}},
+		KeyMajority:    1, // one key for each lock, which is its fastest
+		NoLoopTracking: true,
+	})
+	if err != nil {
+		return locker{}, err
+	}
+	return locker{func(ctx context.Context, key string) (func() error, error) {
+		_, unlock, err := client.WithContext(ctx, key)
+		return func() error { unlock(); return nil }, err
+	}, client.Close}, nil
+}}
+
+// cycle locks and unlocks a key.
+func (l locker) cycle(ctx context.Context, key string) error {
+	unlock, err := l.lock(ctx, key)
+	if err != nil {
+		return err
+	}
+	return unlock()
+}
+
+var errTwoHolders = errors.New("two workers held the key at once")

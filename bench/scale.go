@@ -1,0 +1,184 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/redlock/redlock"
+)
+
+func liveHeap() float64 {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
+}
+
+// localWaiters counts the commands that the servers run while many goroutines wait for one key.
+func (b *bench) localWaiters() error {
+	rows := [][]string{{"Local waiters on one key", "Redis commands/s, those inside scripts too"}}
+	for _, n := range []int{b.waiters, 10 * b.waiters} {
+		rate, err := b.trafficOfWaiters(n)
+		if err != nil {
+			return err
+		}
+		rows = append(rows, []string{"  " + strconv.Itoa(n), figure(rate)})
+	}
+	return b.print(rows...)
+}
+
+func (b *bench) trafficOfWaiters(n int) (float64, error) {
+	client, closeAll, err := openRedlock(b.servers, ttl)
+	if err != nil {
+		return 0, err
+	}
+	defer closeAll()
+	lock := client.Mutex(freshKey())
+	lease, err := lock.Acquire(background)
+	if err != nil {
+		return 0, err
+	}
+	defer lease.Release()
+
+	ctx, cancel := context.WithCancel(background)
+	var waiters errgroup.Group
+	for range n {
+		waiters.Go(func() error {
+			if _, err := lock.Acquire(ctx); !errors.Is(err, context.Canceled) {
+				return fmt.Errorf("a waiter stopped early: %v", err) //nolint:errorlint // It may be nil.
+			}
+			return nil
+		})
+	}
+	time.Sleep(2 * b.turn) // for the head's back-off to level out
+	before, errBefore := sumInfo(b.servers, "Stats", "total_commands_processed")
+	time.Sleep(10 * b.turn)
+	after, errAfter := sumInfo(b.servers, "Stats", "total_commands_processed")
+	cancel()
+	return (after - before) / (10 * b.turn).Seconds(), errors.Join(errBefore, errAfter, waiters.Wait())
+}
+
+// manyLeases holds leases for three TTLs.
+func (b *bench) manyLeases() error {
+	rows := [][]string{{fmt.Sprintf("Leases held for 3 × %v", b.leaseTTL), "lost", "goroutines", "bytes/lease", "client CPU µs/lease", "server CPU µs/lease"}}
+	for _, n := range []int{b.leases, 10 * b.leases} {
+		values, err := b.holdLeases(n)
+		if err != nil {
+			return err
+		}
+		rows = append(rows, row(strconv.Itoa(n), values...))
+	}
+	return b.print(rows...)
+}
+
+func row(name string, values ...float64) []string {
+	cells := []string{"  " + name}
+	for _, value := range values {
+		cells = append(cells, figure(value))
+	}
+	return cells
+}
+
+func (b *bench) holdLeases(n int) ([]float64, error) {
+	client, closeAll, err := openRedlock(b.servers, b.leaseTTL)
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll()
+	leases := make([]*redlock.Lease, n)
+	forEach := func(do func(i int) error) error {
+		var callers errgroup.Group
+		callers.SetLimit(64)
+		for i := range leases {
+			callers.Go(func() error { return do(i) })
+		}
+		return callers.Wait()
+	}
+
+	heapBefore := liveHeap()
+	if err := forEach(func(i int) (err error) {
+		leases[i], err = client.Mutex(freshKey()).Acquire(background)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	before, err := readCPU(b.servers)
+	if err != nil {
+		return nil, err
+	}
+	goroutines := 0
+	for end := time.Now().Add(3 * b.leaseTTL); time.Now().Before(end); {
+		time.Sleep(b.leaseTTL / 100)
+		goroutines = max(goroutines, runtime.NumGoroutine())
+	}
+	cpu, err := before.microsEach(b.servers, n)
+	if err != nil {
+		return nil, err
+	}
+	bytesEach := (liveHeap() - heapBefore) / float64(n)
+
+	outcomes := make([]error, n)
+	_ = forEach(func(i int) error { outcomes[i] = leases[i].Release(); return nil })
+	lost := len(slices.DeleteFunc(outcomes, func(err error) bool { return err == nil }))
+	return append([]float64{float64(lost), float64(goroutines), bytesEach}, cpu...), nil
+}
+
+// hungNodes stops two of the five servers with SIGSTOP under the load of 64 callers.
+func (b *bench) hungNodes() error {
+	l, err := ours.open(b.servers)
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	rows := [][]string{{"Two of five nodes hung, callers: 64", "locks/s", "p99 ms", "live heap MiB", "goroutines"}}
+	const phases = 6
+	length := b.hang / phases
+	phase := func(name string) error {
+		values, err := loadFor(l, length)
+		rows = append(rows, row(name, values...))
+		return err
+	}
+	if err := phase("healthy"); err != nil {
+		return err
+	}
+	for _, s := range b.servers[:2] {
+		if err := s.Pause(); err != nil {
+			return err
+		}
+		defer s.Resume() //nolint:errcheck // The server is killed soon after.
+	}
+	for i := range time.Duration(phases) {
+		if err := phase(fmt.Sprintf("hung, to %v", (i+1)*length)); err != nil {
+			return err
+		}
+	}
+	return b.print(rows...)
+}
+
+// loadFor returns the rate and the p99 of lock and unlock, and the heap and goroutines near the start,
+// before the samples add to the heap.
+func loadFor(l locker, d time.Duration) ([]float64, error) {
+	var heap, goroutines float64
+	var gauge sync.WaitGroup
+	gauge.Go(func() {
+		time.Sleep(d / 20)
+		heap, goroutines = liveHeap()/(1<<20), float64(runtime.NumGoroutine())
+	})
+	took := make([][]time.Duration, 64)
+	steps, err := repeat(len(took), d, func(worker int) error {
+		start := time.Now()
+		err := l.cycle(background, freshKey())
+		took[worker] = append(took[worker], time.Since(start))
+		return err
+	})
+	gauge.Wait()
+	return []float64{float64(steps) / d.Seconds(), millis(percentile(slices.Concat(took...), 99)), heap, goroutines}, err
+}
