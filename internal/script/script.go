@@ -16,6 +16,8 @@ var (
 	lineLua string
 	//go:embed lua/mutex.lua
 	mutexLua string
+	//go:embed lua/mend.lua
+	mendLua string
 	//go:embed lua/shared.lua
 	sharedLua string
 	//go:embed lua/server.lua
@@ -23,7 +25,11 @@ var (
 	//go:embed lua/batch.lua
 	batchLua string
 
-	source = baseLua + lineLua + mutexLua + sharedLua + serverLua + batchLua
+	// A script defines its functions anew on every call, and that costs more than taking a lock.
+	// So what an uncontended mutex does not need is only defined on demand.
+	source = baseLua + mutexLua +
+		"local function load_the_rest()\n" + lineLua + mendLua + sharedLua + serverLua + "end\n" +
+		batchLua
 	digest = func() string {
 		sum := sha1.Sum([]byte(source))
 		return hex.EncodeToString(sum[:])
@@ -142,7 +148,7 @@ func (e *Encoder) addExclusive(op *Op) {
 		e.args = append(e.args, &h.Value, &h.Ticket)
 	case Force:
 		e.keys = append(e.keys, key.Barred())
-		e.args = append(e.args, &h.Value, &op.Number)
+		e.args = append(e.args, &h.Value, &h.Ticket, &op.Number)
 	}
 }
 

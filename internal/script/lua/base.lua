@@ -3,14 +3,19 @@
 
 local stem = ARGV[1] -- the client's prefix and the reserved marker
 local YES, NO = 1, 0
+local KEYS, ARGV, type, try = KEYS, ARGV, type, redis.pcall -- locals are faster
 
 -- Handlers by operation code. Each gets the key of the lock's line, and the positions at which
 -- its other keys and its arguments start.
 local ops = {}
 
+-- Whether any lock of this batch has a line. One EXISTS for them all spares the uncontended path.
+local lines_exist
+local must_yield, wake_head -- from line.lua, which is loaded whenever lines exist
+
 -- Like redis.call, but names the command, which the ACL refusals of Redis 7.0 do not.
 local function call(command, ...)
-  local reply = redis.pcall(command, ...)
+  local reply = try(command, ...)
   if type(reply) == 'table' and reply.err then
     error(reply.err .. ' (' .. command .. ')', 0)
   end
@@ -19,7 +24,7 @@ end
 
 -- What stands in a lock key: false for nothing, and true for a value of another type.
 local function occupant(lock)
-  local reply = redis.pcall('GET', lock)
+  local reply = try('GET', lock)
   if type(reply) ~= 'table' then
     return reply
   end
@@ -31,14 +36,4 @@ local function prolong(key, ttl)
   if call('PTTL', key) < tonumber(ttl) then
     call('PEXPIRE', key, ttl)
   end
-end
-
--- The server's time in milliseconds, read once for the whole batch.
-local clock
-local function now()
-  if not clock then
-    local time = call('TIME')
-    clock = time[1] * 1000 + math.floor(time[2] / 1000)
-  end
-  return clock
 end

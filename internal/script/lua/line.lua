@@ -4,8 +4,15 @@
 
 local READERS = 'readers'
 
--- Whether any lock of this batch has a line. One EXISTS for them all spares the uncontended path.
-local lines_exist
+-- The server's time in milliseconds, read once for the whole batch.
+local clock
+local function now()
+  if not clock then
+    local time = call('TIME')
+    clock = time[1] * 1000 + math.floor(time[2] / 1000)
+  end
+  return clock
+end
 
 local function has_clock()
   return clock ~= nil or (pcall(now))
@@ -29,7 +36,7 @@ local function waiter_at(line, rank)
 end
 
 -- Whether an earlier waiter must go first. No ticket is later than all. Readers pass readers.
-local function must_yield(line, ticket, mode)
+function must_yield(line, ticket, mode)
   if not (lines_exist and has_clock()) then
     return false
   end
@@ -59,7 +66,7 @@ end
 
 -- Tells the head of the line that it may enter. A roll-back passes its own ticket as the sender:
 -- waking itself would make a loop. Without holders, the caller knows that the lock key is free.
-local function wake_head(line, sender, lock, holders)
+function wake_head(line, sender, lock, holders)
   if not (lines_exist and has_clock()) then
     return
   end

@@ -1,7 +1,7 @@
 -- What a server says of itself, and of a lock.
 
 -- INFO runs in the script so that it describes the very process that answers the batch.
-local function identify()
+function ops.identify()
   local server, replication = call('INFO', 'server'), call('INFO', 'replication')
   local function field(info, name)
     local _, colon = string.find(info, name .. ':', 1, true)

@@ -1,0 +1,41 @@
+-- The rarer operations on an exclusive lock.
+
+local function raise(counter, fence)
+  local text = call('GET', counter)
+  if not text or counter_value(counter, text) < tonumber(fence) then
+    call('SET', counter, fence)
+  end
+end
+
+local function bar(barred, value, ttl)
+  call('SADD', barred, value)
+  prolong(barred, ttl)
+end
+
+-- Write back: raises the counter, only while the attempt's token stands.
+function ops.W(_, k, a)
+  if occupant(KEYS[k]) ~= ARGV[a] then
+    return NO
+  end
+  raise(KEYS[k + 1], ARGV[a + 1])
+  return YES
+end
+
+-- Patch: retakes the key for a confirmed holder, unless that hold was released by force.
+function ops.P(_, k, a)
+  local lock, counter, barred = unpack(KEYS, k, k + 2)
+  local value, ttl, fence = unpack(ARGV, a, a + 2)
+  if call('SISMEMBER', barred, value) == 1 or occupant(lock) then
+    return NO
+  end
+  raise(counter, fence)
+  call('SET', lock, value, 'PX', ttl)
+  return YES
+end
+
+-- Force: releases someone else's hold, and bars its repair.
+function ops.F(line, k, a)
+  bar(KEYS[k + 1], ARGV[a], ARGV[a + 2])
+  ops.R(line, k, a)
+  return YES
+end
