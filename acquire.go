@@ -28,7 +28,7 @@ func (l *Lock) acquire(ctx context.Context, once bool) (*Lease, error) {
 
 	lease := newLease(ctx, l)
 	w := wait{lock: l, ctx: ctx, patience: ctx, start: c.now().mono, maxWait: l.config.maxWait, bounded: l.config.boundWait}
-	defer w.stop()
+	defer w.stop(lease)
 	if once {
 		w.maxWait, w.bounded = 0, true
 	} else if !w.bounded && lease.outer.holdsAny() {
@@ -38,13 +38,27 @@ func (l *Lock) acquire(ctx context.Context, once bool) (*Lease, error) {
 	err := w.fill(lease)
 	c.reporter.observeLock(ctx, EventAcquire, l, w.start, err)
 	if err != nil {
-		c.keeper.mu.Lock()
-		freed := lease.letGo()
-		c.keeper.mu.Unlock()
-		c.abandon(freed)
 		return nil, err
 	}
 	return lease, nil
+}
+
+// stop ends the wait and, unless the lease was granted, gives back all that it had gathered. It is
+// deferred, because a user's BackOff may panic.
+func (w *wait) stop(lease *Lease) {
+	c := w.lock.client
+	if lease.granted.IsZero() {
+		c.keeper.mu.Lock()
+		w.held = append(w.held, lease.letGo()...)
+		c.keeper.mu.Unlock()
+		w.abandon()
+	}
+	if w.cancel != nil {
+		w.cancel()
+	}
+	if w.timer != nil {
+		c.recycle(w.timer)
+	}
 }
 
 // fill gets a lease a share in each key of its lock.
@@ -57,18 +71,16 @@ func (w *wait) fill(lease *Lease) error {
 		return w.giveUp()
 	}
 	for {
-		holds, err := w.gather(fresh)
-		if err != nil {
-			w.lock.client.abandon(holds)
+		if err = w.gather(fresh); err != nil {
 			return err
 		}
-		if err = w.refresh(holds); err == nil {
-			if err = lease.bind(holds); err == nil {
+		if err = w.refresh(); err == nil {
+			if err = lease.bind(w.held); err == nil {
 				return nil
 			}
 		}
 		// A key went while the others were being gathered, so start again.
-		w.lock.client.abandon(holds)
+		w.abandon()
 		if borrowed := lease.Err(); borrowed != nil {
 			return borrowed
 		}
@@ -81,15 +93,15 @@ func (w *wait) fill(lease *Lease) error {
 	}
 }
 
-// gather takes keys, which are sorted, and returns those that it got even if it fails. It joins a
-// key's line only while it holds all lower keys and no higher one: any other way deadlocks.
-func (w *wait) gather(keys []script.Key) (holds []*hold, err error) {
+// gather takes keys, which are sorted, and puts their holds in w.held. It joins a key's line only
+// while it holds all lower keys and no higher one: any other way deadlocks.
+func (w *wait) gather(keys []script.Key) error {
 	k := &w.lock.client.keeper
 	keep := func(won ...*hold) {
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		k.adopt(won)
-		holds, keys = append(holds, won...), keys[len(won):]
+		w.held, keys = append(w.held, won...), keys[len(won):]
 	}
 	for len(keys) > 0 {
 		// Rivals for one mutex line up in the process before any of them talks to Redis.
@@ -97,16 +109,16 @@ func (w *wait) gather(keys []script.Key) (holds []*hold, err error) {
 		if tried {
 			won, err := w.tryOutsideLine(keys)
 			if keep(won...); err != nil || len(keys) == 0 {
-				return holds, err
+				return err
 			}
 		}
 		h, err := w.waitInLine(&keys[0], tried)
 		if err != nil {
-			return holds, err
+			return err
 		}
 		keep(h)
 	}
-	return holds, nil
+	return nil
 }
 
 // tryOutsideLine asks, in one round, for the keys before the first that others here are waiting for.
@@ -138,11 +150,11 @@ func (w *wait) try(keys []script.Key, ticket string) (won []*hold, err error) {
 }
 
 // refresh checks the keys that were held during a wait for others, and gives them full validity.
-func (w *wait) refresh(holds []*hold) error {
-	if len(holds) < 2 || w.reason == nil {
+func (w *wait) refresh() error {
+	if len(w.held) < 2 || w.reason == nil {
 		return nil
 	}
-	return w.lock.client.keeper.extend(w.patience, holds)
+	return w.lock.client.keeper.extend(w.patience, w.held)
 }
 
 // bind completes a lease with its fresh holds, unless one of its keys is already lost.
@@ -174,12 +186,14 @@ func (l *Lease) bind(fresh []*hold) error {
 	return nil
 }
 
-// abandon releases holds that no caller has been told of, without waiting.
-func (c *Client) abandon(holds []*hold) {
-	for _, h := range holds {
+// abandon releases the holds gathered so far, without waiting.
+func (w *wait) abandon() {
+	c := w.lock.client
+	for _, h := range w.held {
 		c.keeper.mu.Lock()
 		c.keeper.retire(h, errReleased)
 		c.keeper.mu.Unlock()
 		c.withdraw(&h.stake, nil)
 	}
+	w.held = nil
 }

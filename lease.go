@@ -17,7 +17,7 @@ type Lease struct {
 	// Guarded by keeper.mu. Once the lease is handed out, the list of shares stays as it is.
 	shares   []*share
 	granted  time.Time     // when it was handed out; zero until then
-	until    time.Time     // what Until said at the end
+	until    time.Time     // when it ended
 	err      error         // why it is over; ErrNotHeld after a clean release
 	ended    chan struct{} // closed with err; made by the first sibling that waits
 	released bool
@@ -40,7 +40,8 @@ func (l *Lease) keeper() *keeper { return &l.lock.client.keeper }
 // work may still be running.
 func (l *Lease) Context() context.Context { return &l.ctx }
 
-// Until returns the end of the lease's validity, which each renewal moves later.
+// Until returns the end of the lease's validity, which each renewal moves later. Once the lease is
+// over, it is never in the future.
 func (l *Lease) Until() time.Time {
 	k := l.keeper()
 	k.mu.Lock()
@@ -84,7 +85,9 @@ func (l *Lease) check() error {
 
 // end makes err the lease's last word. The caller holds keeper.mu.
 func (l *Lease) end(err error) {
-	l.until = l.validUntil()
+	if l.until = l.lock.client.now().mono; l.validUntil().Before(l.until) {
+		l.until = l.validUntil()
+	}
 	l.err = err
 	l.cancel(err)
 	if l.ended != nil {

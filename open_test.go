@@ -189,7 +189,7 @@ func TestUsersClientsOnDefaultsDoNotResend(t *testing.T) {
 	err := tryOnce(t.Context(), lock)
 	wantError(t, err, redlock.ErrNoQuorum)
 	bed.waitCopies("k", 0)
-	bed.waitCounters(ahead+1)
+	bed.waitCounters(ahead + 1)
 }
 
 func TestUsersClientsOnDefaultsDoNotStallOnAHungNode(t *testing.T) {

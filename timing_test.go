@@ -79,6 +79,9 @@ func TestTimingOnlyAMajorityWithoutTheTokenEndsALeaseEarly(t *testing.T) {
 		s.set(manner{refuse: true}, 2)
 		time.Sleep(200 * milli)
 		s.is("with three", undecided.Err(), ErrLost)
+		if left := time.Until(undecided.Until()); left > 0 {
+			t.Errorf("the lost lease claims to be valid for %v more", left)
+		}
 	})
 }
 
@@ -140,6 +143,23 @@ func TestTimingAWaitInsideALeaseEndsAfterThirtySeconds(t *testing.T) {
 		_, err = s.Mutex("k").Acquire(ctx)
 		s.is("the second", err, ErrBusy)
 		s.at("it gave up", time.Now(), 30*time.Second)
+	})
+}
+
+func TestTimingAPanickingBackOffLeavesNothingHeld(t *testing.T) {
+	onStage(t, func(s *stage) {
+		ctx := s.acquire("a").Context()
+		s.set(manner{refuse: true}, 0, 1, 2)
+		func() {
+			defer func() {
+				if recover() == nil {
+					t.Error("the panic did not reach the caller")
+				}
+			}()
+			_, _ = s.MultiMutex([]string{"a", "b"}, WithBackOff(func() BackOff { panic("user's bug") })).Acquire(ctx)
+		}()
+		_, err := s.Mutex("a").TryAcquire(ctx)
+		s.is("borrowing the key again", err, nil)
 	})
 }
 

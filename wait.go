@@ -28,19 +28,11 @@ type wait struct {
 	patience context.Context
 	cancel   context.CancelFunc
 
-	reason  error // the last ErrBusy or ErrNoQuorum
+	held    []*hold // gathered, and renewed meanwhile
+	reason  error   // the last ErrBusy or ErrNoQuorum
 	backOff BackOff
 	retryAt time.Time // when the BackOff is next consulted
 	timer   *time.Timer
-}
-
-func (w *wait) stop() {
-	if w.cancel != nil {
-		w.cancel()
-	}
-	if w.timer != nil {
-		w.lock.client.recycle(w.timer)
-	}
 }
 
 // once reports whether the first try is the only one.
