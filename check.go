@@ -103,7 +103,7 @@ func (n *node) targets() ([]target, error) {
 func (n *node) tryVote(name string) error {
 	c := n.client
 	key := script.NewKey(c.prefix, name)
-	place := &script.Hold{Key: &key, Ticket: strings.Repeat("0", 16) + c.lines.clientID, Millis: placeMillis}
+	place := &script.Hold{Key: &key, Ticket: strings.Repeat("0", 16) + c.lines.clientID, Millis: c.lines.placeMillis}
 	r := c.newRound(script.Op{Verb: script.Stand, Hold: place}, firstReply, c.now(), c.nodeTimeout).awaited()
 	c.send(only(n.index), r)
 	c.notify(only(n.index), script.Op{Verb: script.Leave, Hold: place}, nil)

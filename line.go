@@ -14,17 +14,17 @@ const (
 	// pollInterval is the longest that a head goes without asking the nodes. It covers expiry, lost
 	// wake-ups and other libraries' releases, and it keeps the head's place.
 	pollInterval = 300 * time.Millisecond
-	// placeLifetime is how long the place of a dead waiter holds up the line.
-	placeLifetime = 4 * pollInterval
+	// pollsPerPlace is for how many of those intervals the place of a dead waiter holds up the line.
+	pollsPerPlace = 4
 )
-
-var placeMillis = script.Millis(placeLifetime)
 
 // lines are the queues of this client's waiters, by key. Only the head of each talks to Redis, where
 // its ticket stands in a line with those of other clients. Safety never depends on a line.
 type lines struct {
-	client   *Client
-	clientID string // 16 digits
+	client      *Client
+	clientID    string // 16 digits
+	poll        time.Duration
+	placeMillis string // how long a place lasts without a poll
 
 	// mu guards all lines and places. It may be held while sending.
 	mu          sync.Mutex
@@ -37,6 +37,11 @@ type lines struct {
 func (ls *lines) init(c *Client) {
 	ls.client, ls.clientID = c, fmt.Sprintf("%016d", rand.Int64N(1e16))
 	ls.byKey, ls.byTicket = make(map[string]*line), make(map[string]*place)
+	ls.pollEvery(pollInterval)
+}
+
+func (ls *lines) pollEvery(interval time.Duration) {
+	ls.poll, ls.placeMillis = interval, script.Millis(pollsPerPlace*interval)
 }
 
 // A line lasts as long as it has a head.
@@ -65,7 +70,7 @@ type place struct {
 
 // enter puts a waiter at the end of a key's line.
 func (ls *lines) enter(key *script.Key, mode script.Mode) (p *place, isHead bool) {
-	p = &place{hold: script.Hold{Key: key, Mode: mode, Millis: placeMillis}}
+	p = &place{hold: script.Hold{Key: key, Mode: mode, Millis: ls.placeMillis}}
 	now := ls.client.now()
 	ls.mu.Lock()
 	defer ls.mu.Unlock()

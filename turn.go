@@ -135,7 +135,7 @@ func (w *wait) stand(p *place) (bool, error) {
 // sleep returns when it is time to ask again, and reports whether a majority has woken p.
 func (w *wait) sleep(p *place) (bool, error) {
 	c := w.lock.client
-	wakeAt := c.now().mono.Add(pollInterval)
+	wakeAt := c.now().mono.Add(c.lines.poll)
 	if w.retryAt.Before(wakeAt) {
 		wakeAt = w.retryAt
 	}
