@@ -1,0 +1,204 @@
+package redlock_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/rig"
+)
+
+func twoPermitsOnK(c *redlock.Client, opts ...redlock.LockOption) *redlock.Lock {
+	return c.Semaphore("k", 2, opts...)
+}
+
+// takePermits takes n permits with one try for each.
+func takePermits(t *testing.T, lock *redlock.Lock, n int) []*redlock.Lease {
+	t.Helper()
+	leases := make([]*redlock.Lease, n)
+	for i := range leases {
+		var err error
+		leases[i], err = lock.TryAcquire(t.Context())
+		rig.Must(t, err)
+	}
+	return leases
+}
+
+func (b *testbed) wantRoundTrips(most int, work func()) {
+	b.t.Helper()
+	runOn(b.t, b.servers, "CONFIG", "RESETSTAT")
+	work()
+	if calls := b.scriptCalls(); calls > most*len(b.servers) {
+		b.t.Fatalf("%d nodes had %d requests; want %d each at most", len(b.servers), calls, most)
+	}
+}
+
+func TestLastFreePermitIsFoundInTwoRoundTrips(t *testing.T) {
+	t.Parallel()
+	const permits = 32
+	bed := newTestbedOf(t, 3, rig.Config{})
+	lock := bed.client().Semaphore("k", permits)
+	for _, lease := range takePermits(t, lock, permits)[:5] {
+		rig.Must(t, lease.Release())
+		bed.waitMembers(holdersOfK, 2*(permits-1))
+		bed.wantRoundTrips(2, func() {
+			takePermits(t, lock, 1)
+			bed.waitMembers(holdersOfK, 2*permits)
+		})
+	}
+	bed.wantRoundTrips(1, func() { wantError(t, tryOnce(t.Context(), lock), redlock.ErrBusy) })
+}
+
+func TestLastOfTheMostPermitsIsFoundInTwoRoundTrips(t *testing.T) {
+	t.Parallel()
+	const permits = 1024
+	bed := newTestbedOf(t, 1, rig.Config{})
+	client, _ := bed.proxiedClient()
+	others, expiry := []any{"ZADD", holdersOfK}, time.Now().Add(longTTL).UnixMilli()
+	for _, seat := range numberedKeys(permits - 1) {
+		others = append(others, expiry, "#"+seat, expiry, seat+":someone else")
+	}
+	runOn(t, bed.servers, others...)
+	runOn(t, bed.servers, "SET", "k", "~redlock~permits:1024")
+
+	lock := client.Semaphore("k", permits)
+	bed.wantRoundTrips(2, func() { takePermits(t, lock, 1) })
+	wantError(t, tryOnce(t.Context(), lock), redlock.ErrBusy)
+}
+
+// Each node has room for a third holder's majority here, which is why counting would be unsafe.
+func TestThreeMajoritiesDoNotShareTwoPermits(t *testing.T) {
+	t.Parallel()
+	bed := newTestbedOf(t, 3, rig.Config{})
+	first := mustAcquire(t, twoPermitsOnK(bed.clientOf(0, 1)))
+	mustAcquire(t, twoPermitsOnK(bed.clientOf(1, 2)))
+	wantError(t, tryOnce(t.Context(), twoPermitsOnK(bed.clientOf(0, 2))), redlock.ErrBusy)
+
+	// A waiter is told that there is room, so it tries at each poll. Its roll-backs must not wake it.
+	third := joinLine(t, bed.client(), twoPermitsOnK, noRetries)
+	bed.waitPlaces("k", 1)
+	if n := bed.monitor().throughPolls(3).wakeUps(); n > 0 {
+		t.Fatalf("the waiter was woken %d times with nothing released", n)
+	}
+	third.wantWaiting()
+	rig.Must(t, first.Release())
+	third.granted()
+}
+
+func TestNeverMoreHoldersThanPermitsUnderPartitions(t *testing.T) {
+	t.Parallel()
+	const permits = 3
+	bed := newTestbed(t)
+	var clients []*redlock.Client
+	for i := range 5 {
+		clients = append(clients, bed.clientOf(i, (i+1)%5, (i+2)%5))
+	}
+
+	var section occupancy
+	spread(t, 10, 0, 40, func(ctx context.Context, n int) error {
+		return doPatiently(ctx, clients[n%5].Semaphore("k", permits), func(ctx context.Context) error {
+			section.add(+1)
+			defer section.add(-1)
+			for section.peak() < permits && ctx.Err() == nil { // every permit must be usable
+				time.Sleep(10 * time.Millisecond)
+			}
+			time.Sleep(50 * time.Millisecond)
+			return nil
+		})
+	})
+	section.wantPeak(t, permits)
+	bed.waitOnlyCounters()
+}
+
+func TestPermitReleasedTwiceFreesNoOther(t *testing.T) {
+	t.Parallel()
+	bed := newTestbedOf(t, 3, rig.Config{})
+	lock := twoPermitsOnK(bed.client())
+	leases := takePermits(t, lock, 2)
+	_, err := redlock.Fence(leases[0].Context(), "k")
+	wantError(t, err, redlock.ErrNotHeld)
+	rig.Must(t, leases[0].Release())
+	successor := mustAcquire(t, lock)
+
+	wantError(t, leases[0].Release(), redlock.ErrNotHeld)
+	wantError(t, tryOnce(t.Context(), lock), redlock.ErrBusy)
+	rig.Must(t, successor.Release())
+	rig.Must(t, leases[1].Release())
+}
+
+func TestPermitReleasedAfterItExpiredFreesNoOther(t *testing.T) {
+	t.Parallel()
+	bed := newTestbedOf(t, 3, rig.Config{})
+	client := bed.client()
+	lock := twoPermitsOnK(client)
+	steady := mustAcquire(t, lock) // keeps the keys alive, so that only the one permit expires
+	expired := mustAcquire(t, twoPermitsOnK(client, redlock.WithTTL(shortTTL/2), redlock.WithoutRenewal()))
+	successor := mustAcquire(t, lock)
+
+	wantError(t, expired.Err(), redlock.ErrLost)
+	wantError(t, expired.Extend(t.Context()), redlock.ErrLost)
+	wantError(t, expired.Release(), redlock.ErrLost)
+	wantError(t, tryOnce(t.Context(), lock), redlock.ErrBusy)
+	rig.Must(t, successor.Release())
+	rig.Must(t, steady.Release())
+	bed.waitOnlyCounters()
+}
+
+func TestRepairLeavesAPermitThatAnotherHasOnThatNode(t *testing.T) {
+	t.Parallel()
+	bed := newTestbedOf(t, 3, rig.Config{})
+	client, proxies := bed.proxiedClient()
+	lease := bed.holdEverywhere(onlyPermitOnK(client))
+	runOn(t, bed.servers[:1], "FLUSHALL")
+	squatter := mustAcquire(t, onlyPermitOnK(openClient(t, rig.Addrs(bed.servers[:1]), unguarded()...)))
+
+	watch := bed.monitor()
+	rig.Must(t, lease.Extend(t.Context()))
+	requests := 0
+	rig.Eventually(t, "the repair has followed the renewal", func() bool {
+		requests += watch.next().requests()
+		return requests > len(proxies)
+	})
+	bed.waitMembers(holdersOfK, 2)
+	rig.Must(t, squatter.Release())
+}
+
+func TestPermitsFreedTogetherAdmitAsManyWaiters(t *testing.T) {
+	t.Parallel()
+	bed := newTestbedOf(t, 3, rig.Config{})
+	clients := []*redlock.Client{bed.sleeper(), bed.sleeper()}
+	fourPermits := func(c *redlock.Client, _ ...redlock.LockOption) *redlock.Lock { return c.Semaphore("k", 4) }
+	holders := takePermits(t, fourPermits(clients[0]), 4)
+	var waiters []*waiter
+	for _, client := range []int{0, 0, 1, 1, 0} {
+		waiters = append(waiters, joinLine(t, clients[client], fourPermits))
+	}
+	bed.waitPlaces("k", 2)
+
+	for _, holder := range holders[:3] {
+		rig.Must(t, holder.Release())
+	}
+	for _, w := range waiters[:3] {
+		w.granted()
+	}
+	bed.waitMembers(holdersOfK, 2*4)
+	waiters[3].wantWaiting()
+	rig.Must(t, holders[3].Release())
+	wantServedInOrder(t, waiters[3:]...)
+}
+
+func TestUsersOfAKeyThatDisagreeOnItsKindExcludeEachOther(t *testing.T) {
+	t.Parallel()
+	client := newTestbedOf(t, 1, rig.Config{}).client()
+	locks := []*redlock.Lock{client.Mutex("k"), client.ReadMutex("k"), client.Semaphore("k", 2), client.Semaphore("k", 20)}
+	for _, held := range locks {
+		lease := mustAcquire(t, held)
+		for _, other := range locks {
+			if other != held {
+				wantError(t, tryOnce(t.Context(), other), redlock.ErrBusy)
+			}
+		}
+		rig.Must(t, lease.Release())
+	}
+}
