@@ -57,6 +57,8 @@ func (l *clusterLink) exchange(ops []*script.Op, answers []answer) (sent bool, e
 		var entries []any
 		var identity any
 		if entries, identity, err = call.cmd.split(len(call.ops)); err != nil {
+			// A hung master sends no redirect, so go-redis would take a minute to find its successor.
+			l.redis.ReloadState(ctx)
 			for _, position := range call.positions {
 				answers[position] = failed(err)
 			}
