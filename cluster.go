@@ -2,8 +2,6 @@ package redlock
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -94,25 +92,28 @@ func (l *clusterLink) eval(ctx context.Context, calls []*slotCall) {
 	_, _ = pipe.Exec(ctx)
 }
 
-var errShardMoved = errors.New("the shard changed")
-
 // sight asks when the promoted shard that serves slot was first seen. The record lives in the
 // shard's lowest slot: one for each slot would start the quarantine anew for every key.
+//
+// The slots come from go-redis's own map, since CLUSTER SLOTS might go to the master that has just
+// failed. A stale map can only misplace the record, which makes another client wait longer.
 func (l *clusterLink) sight(ctx context.Context, slot int, id script.Identity) script.Reply {
-	ranges, err := l.redis.ClusterSlots(ctx).Result() //nolint:staticcheck // CLUSTER SHARDS needs Redis 7.
+	recordIn := func(slot int) (*script.Op, *redis.Client, error) {
+		op := script.Sight(l.node.client.prefix, slot, id.PromotedAs)
+		shard, err := l.redis.MasterForKey(ctx, op.Hold.Key.Lock)
+		return op, shard, err
+	}
+	op, home, err := recordIn(slot)
 	if err != nil {
 		return script.Reply{Err: err}
 	}
-	home := slices.IndexFunc(ranges, func(r redis.ClusterSlot) bool { return r.Start <= slot && slot <= r.End })
-	if home < 0 {
-		return script.Reply{Err: errShardMoved}
-	}
-	for _, r := range ranges {
-		if r.Nodes[0].ID == ranges[home].Nodes[0].ID {
-			slot = min(slot, r.Start)
+	for lower := range slot {
+		if lowest, shard, _ := recordIn(lower); shard == home {
+			op = lowest
+			break
 		}
 	}
-	call := &slotCall{ops: []*script.Op{script.Sight(l.node.client.prefix, slot, id.PromotedAs)}}
+	call := &slotCall{ops: []*script.Op{op}}
 	l.eval(ctx, []*slotCall{call})
 	entries, _, err := call.cmd.split(1)
 	if err != nil {
