@@ -39,7 +39,8 @@ type Client struct {
 // server or a Sentinel group, or a *redis.ClusterClient, for a whole cluster that has one vote.
 //
 // New does no I/O, so it works while nodes are down. The client never changes or closes the nodes,
-// and any settings will do. Close it before closing them.
+// and any settings will do, except that a cluster's client must keep a read timeout: nothing else
+// ends a request to a shard that hangs. Close the client before closing the nodes.
 func New(nodes []redis.UniversalClient, opts ...Option) (*Client, error) {
 	config, err := newConfig(len(nodes), opts)
 	if err != nil {
