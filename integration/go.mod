@@ -5,6 +5,7 @@ go 1.26.0
 replace github.com/redlock/redlock => ../
 
 require (
+	github.com/go-redsync/redsync/v4 v4.18.1
 	github.com/go-sql-driver/mysql v1.11.0
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/redis/go-redis/v9 v9.24.0
