@@ -37,7 +37,7 @@ func newOptions(arguments any) (tokens []string) {
 // lacking lists what Redis 6.2 lacks of the calls in Lua source, going by the server's own docs.
 func lacking(t *testing.T, server *rig.Server, source string) (calls int, lacks []string) {
 	t.Helper()
-	for _, call := range regexp.MustCompile(`call\('([A-Z]+)'(.*)`).FindAllStringSubmatch(source, -1) {
+	for _, call := range regexp.MustCompile(`\w\('([A-Z]+)'(.*)`).FindAllStringSubmatch(source, -1) {
 		command, has := call[1], func(option string) bool { return strings.Contains(call[2], "'"+option+"'") }
 		docs, err := server.Admin.Do(t.Context(), "COMMAND", "DOCS", command).Result()
 		if err != nil {
