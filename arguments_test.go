@@ -63,6 +63,7 @@ func TestBadLockIsRefusedWithNothingSent(t *testing.T) {
 	refused(client.Mutex(""), "key")
 	refused(client.Mutex(strings.Repeat("k", 4097)), "key", "4097", "4096")
 	refused(client.Mutex("a~redlock~b"), "~redlock~", "reserved")
+	refused(new(redlock.Lock), "Lock is empty")
 	wantInvalid(t, client.Mutex("k").Do(t.Context(), nil), "nil")
 
 	rig.Must(t, client.Close())

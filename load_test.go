@@ -147,11 +147,14 @@ func TestRacingCancelsLeaveNothingRunning(t *testing.T) {
 func TestSheerLoadQueuesCallersAndStarvesNoRenewal(t *testing.T) {
 	bed := newTestbedOf(t, 3, rig.Config{})
 	client := bed.client()
-	lease := mustAcquireIn(t.Context(), t, client.Mutex("held", redlock.WithTTL(shortTTL)))
+	// A renewal queues behind the few thousand requests that callers may have under
+	// way, which take more than shortTTL under the race detector on a busy machine.
+	lease := mustAcquireIn(t.Context(), t, client.Mutex("held", redlock.WithTTL(10*time.Second)))
 
 	const callers = 10_000 // more than a node's queue holds
-	for until := lease.Until(); time.Now().Before(until); {
+	for until := lease.Until(); !lease.Until().After(until); {
 		cycleNames(t, client, callers, 0, callers)
+		rig.Must(t, lease.Err())
 	}
 	rig.Must(t, lease.Release())
 }

@@ -194,18 +194,26 @@ func TestUsersClientsOnDefaultsDoNotResend(t *testing.T) {
 
 func TestUsersClientsOnDefaultsDoNotStallOnAHungNode(t *testing.T) {
 	t.Parallel()
-	proxy := rig.StartProxy(t, rig.StartServer(t, rig.Config{}).Addr)
-	proxy.Hang() // from the handshake on
-	node := newRedisClient(t, &redis.Options{Addr: proxy.Addr})
-	client, err := redlock.New([]redis.UniversalClient{node},
-		redlock.WithNodeTimeout(200*time.Millisecond), redlock.WithLogger(slog.New(slog.DiscardHandler)))
-	rig.Must(t, err)
+	for name, connected := range map[string]bool{"in the handshake": false, "in a request": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			proxy := rig.StartProxy(t, rig.StartServer(t, rig.Config{}).Addr)
+			node := newRedisClient(t, &redis.Options{Addr: proxy.Addr})
+			client, err := redlock.New([]redis.UniversalClient{node},
+				redlock.WithNodeTimeout(200*time.Millisecond), redlock.WithLogger(slog.New(slog.DiscardHandler)))
+			rig.Must(t, err)
+			if connected {
+				rig.Must(t, node.Ping(t.Context()).Err())
+			}
+			proxy.Hang()
 
-	start := time.Now()
-	wantError(t, tryOnce(t.Context(), client.Mutex("k")), redlock.ErrNoQuorum)
-	rig.Must(t, receive(t, inBackground(client.Close)))
-	if took := time.Since(start); took >= node.Options().ReadTimeout {
-		t.Fatalf("a try and Close took %v, as long as go-redis waits by itself", took)
+			start := time.Now()
+			wantError(t, tryOnce(t.Context(), client.Mutex("k")), redlock.ErrNoQuorum)
+			rig.Must(t, receive(t, inBackground(client.Close)))
+			if took := time.Since(start); took >= node.Options().ReadTimeout {
+				t.Fatalf("a try and Close took %v, as long as go-redis waits by itself", took)
+			}
+		})
 	}
 }
 
