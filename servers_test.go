@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/rig"
@@ -104,6 +105,15 @@ func TestAilingMinorityGoesUnnoticed(t *testing.T) {
 	ailments["OOM"](t, bed.servers[0])
 	ailments["READONLY"](t, bed.servers[1])
 	rig.Must(t, tryOnce(t.Context(), bed.client().Mutex("k")))
+}
+
+func TestFullServersKeepRefusingAWaiter(t *testing.T) {
+	t.Parallel()
+	bed := newTestbedOf(t, 1, rig.Config{})
+	ailments["OOM"](t, bed.servers[0])
+	err := bed.client().Mutex("k", redlock.WithMaxWait(time.Second)).Do(t.Context(), mustNotRun(t))
+	wantError(t, err, redlock.ErrNoQuorum)
+	wantMention(t, err, "OOM")
 }
 
 func TestFullServersStillRenewAndRelease(t *testing.T) {

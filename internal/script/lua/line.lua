@@ -77,8 +77,9 @@ function wake_head(line, sender, lock, holders)
   end
 end
 
-local function drop_place(line, ticket)
-  return call('ZREMRANGEBYLEX', line, '[' .. ticket, '(' .. ticket .. '~')
+-- Removes a ticket's places, as far as they sort before the given one.
+local function drop_places(line, ticket, before)
+  return call('ZREMRANGEBYLEX', line, '[' .. ticket, '(' .. before)
 end
 
 -- Stand: takes or keeps a place, and says whether an acquire would be granted now.
@@ -86,8 +87,10 @@ function ops.S(line, k, a)
   local lock, holders = KEYS[k], KEYS[k + 1]
   local ticket, mode, lapse = unpack(ARGV, a, a + 2)
   if has_clock() then
-    drop_place(line, ticket)
-    call('ZADD', line, 0, ticket .. string.format('%013d', now() + lapse) .. mode)
+    -- ZADD comes first, because a server that is out of memory refuses only a script's first write.
+    local place = ticket .. string.format('%013d', now() + lapse) .. mode
+    call('ZADD', line, 0, place)
+    drop_places(line, ticket, place)
     prolong(line, lapse)
     lines_exist = true
   end
@@ -97,7 +100,7 @@ end
 -- Leave: gives up a place, and passes the turn on.
 function ops.L(line, k, a)
   local ticket = ARGV[a]
-  if lines_exist and drop_place(line, ticket) > 0 then
+  if lines_exist and drop_places(line, ticket, ticket .. '~') > 0 then
     wake_head(line, ticket, KEYS[k], KEYS[k + 1])
   end
   return YES
