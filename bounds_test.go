@@ -80,6 +80,23 @@ func TestBoundsABurstOfRenewalsWaitsItsTurn(t *testing.T) {
 	})
 }
 
+func TestBoundsRenewalsPassABacklog(t *testing.T) {
+	onStage(t, func(s *stage) {
+		leases := make([]*Lease, maxQueued)
+		for i := range leases {
+			leases[i] = s.acquire(strconv.Itoa(i))
+		}
+		short := s.acquire("short", WithTTL(2*time.Second))
+		synctest.Wait()
+		s.set(manner{perOp: milli / 2}, 0, 1, 2, 3, 4) // the releases will take twice that TTL
+		for _, lease := range leases {
+			go lease.Release()
+		}
+		time.Sleep(defaultTTL)
+		s.is("the lease", short.Err(), nil)
+	})
+}
+
 func TestBoundsOnlySoManyReleasesAreKeptForRetry(t *testing.T) {
 	onStage(t, func(s *stage) {
 		l := &lane{node: s.nodes[0]}

@@ -11,16 +11,26 @@ import (
 type stake struct {
 	script.Hold
 	ttl time.Duration
-	// nodes gains a node when an acquire or a repair is queued for it, and loses it only when the
-	// acquire is known to have left nothing there. A release goes to no other node.
-	nodes atomic.Uint32
+	// These gain a node when an acquire or a repair is queued for it. The first loses it again once
+	// the acquire is known to have left nothing there. A release goes to no other node.
+	acquired, repaired atomic.Uint32
 	// withdrawn stops acquires and repairs that are still queued.
 	withdrawn atomic.Bool
 }
 
-func (s *stake) plant(node int)        { s.nodes.Or(uint32(only(node))) }
-func (s *stake) clear(node int)        { s.nodes.And(^uint32(only(node))) }
-func (s *stake) mayBeOn(node int) bool { return nodeSet(s.nodes.Load()).has(node) }
+func (s *stake) plant(node int, by script.Verb) {
+	if by == script.Repair {
+		s.repaired.Or(uint32(only(node)))
+	} else {
+		s.acquired.Or(uint32(only(node)))
+	}
+}
+
+func (s *stake) clear(node int) { s.acquired.And(^uint32(only(node))) }
+
+func (s *stake) mayBeOn(node int) bool {
+	return nodeSet(s.acquired.Load() | s.repaired.Load()).has(node)
+}
 
 func (s *stake) op(verb script.Verb, number int64) script.Op {
 	return script.Op{Verb: verb, Hold: &s.Hold, Number: number}

@@ -40,8 +40,9 @@ type lane struct {
 	roundTrip atomic.Int64
 
 	// Guarded by client.queues.
-	queue   []*round
-	stopped bool
+	queue    []*round
+	renewals []*round // these go ahead of the queue, so that no backlog can cost a lease
+	stopped  bool
 
 	// Owned by the goroutine.
 	retries []*round // releases to send again, oldest first
@@ -66,6 +67,10 @@ func (l *lane) patience() time.Duration {
 
 // push queues a request. The caller holds client.queues.
 func (l *lane) push(r *round) error {
+	queue := &l.queue
+	if r.op.Verb == script.Extend {
+		queue = &l.renewals
+	}
 	switch {
 	case l.stopped:
 		return errStopped
@@ -73,12 +78,12 @@ func (l *lane) push(r *round) error {
 		if !r.stake.mayBeOn(l.node.index) {
 			return errNoStake
 		}
-	case len(l.queue) >= maxQueued:
+	case len(*queue) >= maxQueued:
 		return errBacklog
 	case r.stake != nil:
-		r.stake.plant(l.node.index)
+		r.stake.plant(l.node.index, r.op.Verb)
 	}
-	if l.queue = append(l.queue, r); len(l.queue) == 1 {
+	if *queue = append(*queue, r); len(*queue) == 1 {
 		signal(l.kick)
 	}
 	return nil
@@ -125,8 +130,10 @@ func (l *lane) drain(last bool) bool {
 		work, l.retries = slices.Concat(l.retries, queue), nil
 	}
 	var err error
-	for chunk := range slices.Chunk(work, script.MaxBatch) {
-		err = l.sendBatch(chunk, err)
+	for more := true; more; more = len(work) > 0 {
+		n := min(len(work), script.MaxBatch)
+		err = l.sendBatch(append(l.takeRenewals(), work[:n]...), err)
+		work = work[n:]
 	}
 
 	clear(queue)
@@ -140,11 +147,23 @@ func (l *lane) drain(last bool) bool {
 	return err == nil
 }
 
+// takeRenewals starts a batch with the renewals that are waiting, up to a batch of their own.
+func (l *lane) takeRenewals() []*round {
+	l.node.client.queues.Lock()
+	defer l.node.client.queues.Unlock()
+	n := min(len(l.renewals), script.MaxBatch)
+	batch := append(l.batch[:0], l.renewals[:n]...)
+	if l.renewals = slices.Delete(l.renewals, 0, n); len(l.renewals) > 0 {
+		signal(l.kick)
+	}
+	return batch
+}
+
 // sendBatch sends the requests that still matter, unless an earlier batch has failed.
 func (l *lane) sendBatch(rounds []*round, earlier error) error {
 	c := l.node.client
 	start := c.now()
-	batch, ops := l.batch[:0], l.ops[:0]
+	batch, ops := rounds[:0], l.ops[:0]
 	for _, r := range rounds {
 		if err := l.obsolete(r, start.mono); err != nil {
 			l.drop(r, err)
@@ -170,7 +189,7 @@ func (l *lane) sendBatch(rounds []*round, earlier error) error {
 		}
 	}
 
-	clear(batch)
+	clear(rounds)
 	clear(ops)
 	clear(answers)
 	l.batch, l.ops, l.answers = batch, ops, answers

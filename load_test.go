@@ -147,8 +147,8 @@ func TestRacingCancelsLeaveNothingRunning(t *testing.T) {
 func TestSheerLoadQueuesCallersAndStarvesNoRenewal(t *testing.T) {
 	bed := newTestbedOf(t, 3, rig.Config{})
 	client := bed.client()
-	// A renewal queues behind the few thousand requests that callers may have under
-	// way, which take more than shortTTL under the race detector on a busy machine.
+	// With this many goroutines runnable, Go's scheduler alone can hold a renewal up for seconds under
+	// the race detector. TestBoundsRenewalsPassABacklog shows, on a fake clock, that the queues do not.
 	lease := mustAcquireIn(t.Context(), t, client.Mutex("held", redlock.WithTTL(10*time.Second)))
 
 	const callers = 10_000 // more than a node's queue holds

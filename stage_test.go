@@ -25,6 +25,7 @@ type stage struct {
 // A manner is how a scripted node answers.
 type manner struct {
 	delay  time.Duration
+	perOp  time.Duration
 	refuse bool
 	down   bool
 }
@@ -47,7 +48,7 @@ func (l *scriptedLink) exchange(ops []*script.Op, answers []answer) (bool, error
 		l.sent[op.Verb]++
 	}
 	l.mu.Unlock()
-	time.Sleep(m.delay)
+	time.Sleep(m.delay + time.Duration(len(ops))*m.perOp)
 	if m.down {
 		return false, errors.New("down")
 	}
