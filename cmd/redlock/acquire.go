@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/redlock/redlock"
+)
+
+// longWait is when a person starts to wonder, and then how often the holder is looked up.
+const longWait = time.Second
+
+// acquire waits for the lock, until a signal comes.
+func acquire(client *redlock.Client, key string, signals <-chan os.Signal) (*redlock.Lease, error) {
+	// The lease's context is a child of this one, which only an interruption may therefore end.
+	ctx, interrupt := context.WithCancelCause(context.Background())
+	waiting, done := context.WithCancel(ctx)
+	var helpers sync.WaitGroup
+	helpers.Go(func() {
+		select {
+		case sig := <-signals:
+			interrupt(interrupted(sig.(syscall.Signal)))
+		case <-waiting.Done():
+		}
+	})
+	if term.IsTerminal(int(os.Stderr.Fd())) {
+		go announceHolders(waiting, client, key) // not awaited: a terminal can block
+	}
+
+	lease, err := client.Mutex(key).Acquire(ctx)
+	done()
+	helpers.Wait()
+	if ctx.Err() == nil {
+		return lease, err
+	}
+	if err == nil { // the signal wins, since the command has not started
+		lease.Release()
+	}
+	return nil, context.Cause(ctx)
+}
+
+// announceHolders says who is in the way, each time that changes.
+func announceHolders(ctx context.Context, client *redlock.Client, key string) {
+	for last := ""; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(longWait):
+		}
+		status, _ := client.Inspect(ctx, key) // nodeWarnings explains a lack of quorum
+		if holder := newView(status).holder(); holder != "" && holder != last && ctx.Err() == nil {
+			say("waiting for %q, which is held by %s", key, holder)
+			last = holder
+		}
+	}
+}
+
+// nodeWarnings prints the library's warnings about nodes, each kind once for each node: they share
+// standard error with a command that may run for days. A lost lease is reported at the exit.
+type nodeWarnings struct{ said sync.Map }
+
+func (*nodeWarnings) Enabled(context.Context, slog.Level) bool { return true }
+func (h *nodeWarnings) WithAttrs([]slog.Attr) slog.Handler     { return h }
+func (h *nodeWarnings) WithGroup(string) slog.Handler          { return h }
+
+func (h *nodeWarnings) Handle(_ context.Context, r slog.Record) error {
+	attrs := make(map[string]string)
+	for attr := range r.Attrs {
+		attrs[attr.Key] = attr.Value.String()
+	}
+	if _, again := h.said.LoadOrStore(r.Message+attrs["node"], true); !again && attrs["node"] != "" {
+		say("warning: %s: %s", attrs["node"], attrs["error"])
+	}
+	return nil
+}

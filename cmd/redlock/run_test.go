@@ -1,0 +1,327 @@
+//go:build unix
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/rig"
+)
+
+// untilTold is a script that runs until the test makes the file "done".
+const untilTold = `until [ -e done ]; do sleep 0.05; done`
+
+func TestRunPassesEverythingThrough(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	j := m.with("OTHER=kept").command(binary, "run", "a key", "--", "sh", "-c",
+		`cat; echo "$REDLOCK_KEY|$OTHER|$1|$2|$3"; echo complaint >&2; exit 7`, "sh", "$HOME; *", "--wait", "--")
+	j.cmd.Stdin = strings.NewReader("input\n")
+	j.launch().wantExit(7).wantStdout("input\na key|kept|$HOME; *|--wait|--\n")
+	if got := j.stderr.String(); got != "complaint\n" {
+		t.Errorf("stderr = %q; want the command's alone", got)
+	}
+	m.wantFree("a key")
+
+	m.run(0, "run", "--", "-dash", "--", "printenv", "REDLOCK_KEY").wantStdout("-dash\n")
+	m.run(128+9, "run", "k", "--ttl", "1m", "--", "sh", "-c", "kill -KILL $$").wantSaid()
+	m.wantFree("k")
+}
+
+func TestRunsExcludeEachOtherWithRisingFences(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	jobs := make([]*job, 6)
+	for i := range jobs {
+		jobs[i] = m.start("run", "k", "--", "sh", "-c", `mkdir inside && echo $REDLOCK_FENCE >>fences && sleep 0.1 && rmdir inside`)
+	}
+	for _, j := range jobs {
+		j.wantExit(0)
+	}
+	text, err := os.ReadFile(filepath.Join(m.dir, "fences"))
+	rig.Must(t, err)
+	fences := strings.Fields(string(text))
+	var last int64
+	for _, field := range fences {
+		fence, err := strconv.ParseInt(field, 10, 64)
+		if err != nil || fence <= last {
+			t.Fatalf("fences = %v; want rising numbers", fences)
+		}
+		last = fence
+	}
+	if len(fences) != len(jobs) {
+		t.Fatalf("%d fences from %d jobs", len(fences), len(jobs))
+	}
+}
+
+func TestRunRenewsPastItsTTL(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	// The command asks redlock itself, after a TTL and a half.
+	j := m.run(0, "run", "--ttl", "3s", "--label", "the job", "k", "--", "sh", "-c", "sleep 4.5; redlock status --json k")
+	if status := j.object(); status["state"] != "held" || status["label"] != "the job" || status["time_left_ms"].(float64) > 3000 {
+		t.Fatalf("status = %v; want it held by the job, for 3 s at most", status)
+	}
+}
+
+func TestRunWaitsAsLongAsItIsTold(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	lease := m.hold("k", "rival")
+	patient := m.start("run", "k", "--", "echo", "ran")
+	m.run(exitBusy, "run", "--wait", "0", "k", "--", "echo", "ran").wantStdout("").wantSaid("busy", `"k"`)
+	start := time.Now()
+	m.run(exitBusy, "run", "--wait", "1500ms", "k", "--", "echo", "ran").wantStdout("")
+	if waited := time.Since(start); waited < 1500*time.Millisecond {
+		t.Errorf("gave up after %v", waited)
+	}
+	rig.Must(t, lease.Release())
+	patient.wantExit(0).wantStdout("ran\n").wantSaid() // the notice is for terminals
+}
+
+func TestRunWithNodesDown(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	m.servers[0].Kill()
+	j := m.run(0, "run", "k", "--", "echo", "ran").wantStdout("ran\n")
+	if said := j.stderr.String(); strings.Count(said, "\n") != 1 || !strings.HasPrefix(said, "redlock: warning: "+m.servers[0].Addr) {
+		t.Errorf("stderr = %q; want one warning about the node", said)
+	}
+	m.servers[1].Kill()
+	m.run(exitNoQuorum, "run", "--wait", "0", "k", "--", "echo", "ran").wantStdout("").wantSaid("no quorum", m.servers[1].Addr)
+}
+
+func TestRunSurvivesAClosedStandardError(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	m.servers[0].Kill() // for a warning
+	reader, writer, err := os.Pipe()
+	rig.Must(t, err)
+	rig.Must(t, reader.Close())
+	j := m.command(binary, "run", "k", "--", "sleep", "0.2")
+	j.cmd.Stderr = writer
+	j.launch().wantExit(0)
+	rig.Must(t, writer.Close())
+}
+
+func TestRunExplainsAndWaitsOutTheQuarantine(t *testing.T) {
+	t.Parallel()
+	m := newSiteOf(t, rig.Config{})
+	// A TTL above 10 s raises the default of --max-ttl, and one of 3 s lowers the default TTL.
+	m.run(exitNoQuorum, "run", "--ttl", "5m", "--wait", "0", "k", "--", "true").wantSaid("in quarantine", "votes in about")
+	m.with("REDLOCK_MAX_TTL=3s").run(0, "run", "k", "--", "echo", "ran").wantStdout("ran\n")
+	m.with("REDLOCK_MAX_TTL=3s").run(exitNoQuorum, "run", "--max-ttl", "1h", "--wait", "0", "k", "--", "true")
+}
+
+func TestRunOnServersWithoutINFO(t *testing.T) {
+	t.Parallel()
+	m := newSiteOf(t, rig.Config{Args: []string{"--rename-command", "INFO", ""}})
+	m.run(exitNoQuorum, "run", "k", "--", "true").wantSaid("INFO", "--no-quarantine")
+	m.run(0, "run", "--no-quarantine", "k", "--", "true")
+}
+
+func TestRunOfWhatCannotRun(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	m.write("data", "", 0o644)
+	m.write("bare", "echo no shell was asked for\n", 0o755)
+	m.write("orphan", "#!/no/such/interpreter\n", 0o755)
+	m.run(exitCannotRun, "run", "k", "--", "./bare").wantStdout("").wantSaid("#!")
+	m.run(exitNotFound, "run", "k", "--", "./orphan")
+	m.wantFree("k")
+
+	m.hold("k", "rival") // these need no lock to fail
+	m.run(exitNotFound, "run", "k", "--", "no-such-program").wantSaid(`"no-such-program"`, "not found")
+	m.run(exitNotFound, "run", "k", "--", "./missing")
+	m.run(exitNotFound, "run", "k", "--", "")
+	m.run(exitCannotRun, "run", "k", "--", "./data").wantSaid("permission denied")
+	m.run(exitCannotRun, "run", "k", "--", m.dir).wantSaid("directory")
+}
+
+func TestRunForwardsSignalsToTheGroup(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	for _, sig := range append([]os.Signal{syscall.SIGWINCH}, forwardedSignals...) {
+		// The outer shell runs its trap only after the inner one has had the signal too.
+		inner := fmt.Sprintf(`trap "echo inner; exit" %d; echo ready; while :; do sleep 0.05; done`, sig)
+		j := m.start("run", "k", "--", "sh", "-c", fmt.Sprintf(`ulimit -c 0; trap "echo outer; exit 3" %d; sh -c '%s'; :`, sig, inner))
+		j.stdout.await(t, "ready")
+		rig.Must(t, j.Signal(sig))
+		j.wantExit(3).wantStdout("ready\ninner\nouter\n")
+		m.wantFree("k")
+	}
+}
+
+func TestRunUnderNohup(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	j := m.command("nohup", binary, "run", "k", "--", "sh", "-c", `kill -HUP $PPID $$; sleep 0.2; echo survived`)
+	j.launch().wantExit(0).wantStdout("survived\n")
+}
+
+func TestSignalEndsTheWait(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	lease := m.hold("k", "rival")
+	j := m.start("run", "k", "--", "echo", "ran")
+	m.waitForWaiter("k")
+	rig.Must(t, j.Signal(syscall.SIGTERM))
+	j.wantExit(128 + 15).wantStdout("")
+	rig.Must(t, lease.Release())
+	m.run(0, "run", "--wait", "0", "k", "--", "true") // it has left the line
+}
+
+func TestLockIsKeptForWhatTheCommandLeavesRunning(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	j := m.start("run", "k", "--", "sh", "-c", "("+untilTold+"; touch finished) & exit 5")
+	j.stderr.await(t, "keeping the lock")
+	m.run(exitBusy, "run", "--wait", "0", "k", "--", "true")
+	m.write("done", "", 0o644)
+	j.wantExit(5)
+	if !m.exists("finished") {
+		t.Error("the background process was cut short")
+	}
+	m.wantFree("k")
+}
+
+func TestSignalEndsWhatTheCommandLeavesRunning(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	const script = `sleep 100 & echo pids $!; ` // a background process of a script ignores INT
+
+	j := m.start("run", "k", "--", "sh", "-c", script+"wait")
+	pids := j.pids()
+	rig.Must(t, j.Signal(syscall.SIGINT))
+	j.wantExit(128 + 2)
+	wantDead(t, pids...)
+
+	j = m.start("run", "k", "--", "sh", "-c", script+"exit 5")
+	j.stderr.await(t, "keeping the lock")
+	rig.Must(t, j.Signal(syscall.SIGINT))
+	j.wantExit(5)
+	wantDead(t, j.pids()...)
+	m.wantFree("k")
+}
+
+// stubborn is a command and a child of it that only KILL can end, for as long as a test may last.
+const stubborn = `trap '' TERM; sleep 100 & trap 'echo got TERM' TERM; echo pids $$ $!; wait; wait`
+
+// safetyTTL leaves 800 ms between the KILL and the end of the validity, for a stall of the machine.
+const safetyTTL = "8s"
+
+// wantDeadWhileLocked checks that the processes die while every server still has the key.
+func (m *machine) wantDeadWhileLocked(key string, pids []int) {
+	m.t.Helper()
+	waitDead(m.t, pids...)
+	if n := m.copies(key); n != len(m.servers) {
+		m.t.Fatalf("the command died when only %d servers still had the lock", n)
+	}
+}
+
+func (m *machine) startStubborn(key string) (*job, []int) {
+	m.t.Helper()
+	j := m.start("run", "--ttl", safetyTTL, key, "--", "sh", "-c", stubborn)
+	pids := j.pids()
+	rig.Eventually(m.t, "all servers have the lock", func() bool { return m.copies(key) == len(m.servers) })
+	return j, pids
+}
+
+// proxied returns a machine whose way to the servers can be broken.
+func (m *machine) proxied() (*machine, []*rig.Proxy) {
+	var proxies []*rig.Proxy
+	var addrs []string
+	for _, s := range m.servers {
+		proxy := rig.StartProxy(m.t, s.Addr)
+		proxies, addrs = append(proxies, proxy), append(addrs, proxy.Addr)
+	}
+	return m.with("REDLOCK_NODES=" + strings.Join(addrs, " ")), proxies
+}
+
+func TestGroupDiesInTimeWhenRenewalFails(t *testing.T) {
+	t.Parallel()
+	m, proxies := newSite(t).proxied()
+	j, pids := m.startStubborn("k")
+	for _, p := range proxies {
+		p.Hang()
+	}
+	m.wantDeadWhileLocked("k", pids)
+	for _, p := range proxies {
+		p.Cut()
+	}
+	j.wantExit(exitLost).wantSaid("stopped the command", `"k"`)
+	wantWords(t, j.stdout.String(), "got TERM")
+}
+
+func TestCommandSurvivesAShortOutage(t *testing.T) {
+	t.Parallel()
+	m, proxies := newSite(t).proxied()
+	j := m.start("run", "--ttl", "6s", "k", "--", "sh", "-c", "echo ready; sleep 6")
+	j.stdout.await(t, "ready")
+	for _, p := range proxies {
+		p.Cut()
+	}
+	j.stderr.await(t, `(?s)warning.*warning`) // a renewal has failed
+	for _, p := range proxies {
+		rig.Must(t, p.Heal())
+	}
+	j.wantExit(0)
+}
+
+func TestGroupDiesInTimeWhenRedlockIsStopped(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	j, pids := m.startStubborn("k")
+	rig.Must(t, j.Pause())
+	m.wantDeadWhileLocked("k", pids)
+	rig.Must(t, j.Resume())
+	j.wantExit(exitLost).wantSaid("stopped the command")
+}
+
+func TestGroupDiesWithRedlock(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	j := m.start("run", "--ttl", "1h", "k", "--", "sh", "-c", "sleep 0.5; "+stubborn)
+	pids := j.pids()
+	rig.Must(t, syscall.Kill(-j.cmd.Process.Pid, syscall.SIGKILL)) // its whole job, as a shell would
+	waitDead(t, pids...)
+}
+
+func TestForcedReleaseStopsTheCommand(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	j := m.start("run", "--ttl", "3s", "k", "--", "sh", "-c", stubborn)
+	pids := j.pids()
+	m.run(0, "release", "--force", "k")
+	j.wantExit(exitLost).wantSaid("stopped the command", "gone from a majority")
+	wantWords(t, j.stdout.String(), "got TERM")
+	wantDead(t, pids...)
+}
+
+func TestLossFoundAtTheReleaseOverridesSuccess(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	m.run(exitLost, "run", "--ttl", "1h", "k", "--", "redlock", "release", "--force", "k").wantSaid("exited with 0", "may not have been alone")
+}
+
+func TestPrefixAppliesToAllCommands(t *testing.T) {
+	t.Parallel()
+	m := newSite(t)
+	m.hold("app:k", "rival")
+	app := m.with("REDLOCK_PREFIX=app:")
+	app.run(exitBusy, "run", "--wait", "0", "k", "--", "true")
+	app.run(0, "run", "--prefix", "", "--wait", "0", "k", "--", "true")
+	if state := m.run(0, "--prefix", "app:", "status", "--json", "k").object()["state"]; state != string(redlock.StateHeld) {
+		t.Errorf("state = %v; want held", state)
+	}
+	app.run(0, "release", "--force", "k")
+	m.wantFree("app:k")
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"errors"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// Any word of a mistyped command line may be a node's URL, password and all. So the complaints in
+// this file take the place of those of cobra and pflag, which quote what they were given.
+
+var plainWord = regexp.MustCompile(`^[\w.-]{0,40}$`)
+
+// mention quotes a word of the command line, if it cannot be an address with a password.
+func mention(word string) string {
+	if plainWord.MatchString(word) {
+		return strconv.Quote(word)
+	}
+	return "(not shown, in case it holds a password)"
+}
+
+func explainFlagError(cmd *cobra.Command, err error) error {
+	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		why := bad.Unwrap()
+		if bad.GetFlag().Value.Type() == "bool" {
+			why = errNotBool
+		}
+		return usageError("bad value %s for --%s: %w", mention(bad.GetValue()), bad.GetFlag().Name, why)
+	}
+	if missing, ok := errors.AsType[*pflag.ValueRequiredError](err); ok {
+		return usageError("--%s needs a value", missing.GetFlag().Name)
+	}
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return usageError("a flag is malformed; write --name or --name=value")
+	}
+	name := "--" + unknown.GetSpecifiedName()
+	if unknown.GetSpecifiedShortnames() != "" {
+		name = name[1:]
+	}
+	if cmd.Name() == "run" {
+		return usageError("unknown flag %s; if it is the command's, put -- before the command", mention(name))
+	}
+	return usageError("unknown flag %s", mention(name))
+}
+
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return usageError("%s takes no arguments", cmd.Name())
+	}
+	return nil
+}
+
+func oneKey(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return usageError("%s takes one KEY, and got %d arguments", cmd.Name(), len(args))
+	}
+	return nil
+}
+
+var errNotBool = errors.New("write true or false")
+
+// A duration is a flag's value that knows whether it was given.
+type duration struct {
+	value time.Duration
+	given bool
+}
+
+func (d *duration) Type() string { return "duration" }
+
+func (d *duration) String() string {
+	if !d.given {
+		return ""
+	}
+	return d.value.String()
+}
+
+func (d *duration) Set(text string) error {
+	value, err := time.ParseDuration(text)
+	switch {
+	case err != nil:
+		return errors.New("write a number with a unit of ms, s, m or h, such as 30s")
+	case value < 0:
+		return errors.New("it cannot be negative")
+	}
+	*d = duration{value, true}
+	return nil
+}
+
+// A lifetime is a duration in the library's range for a TTL. The library's own complaint is for
+// Go programmers.
+type lifetime struct{ duration }
+
+func (l *lifetime) Set(text string) error {
+	if err := l.duration.Set(text); err != nil {
+		return err
+	}
+	if l.value < 10*time.Millisecond || l.value > 720*time.Hour {
+		return errors.New("it must be from 10ms to 720h")
+	}
+	return nil
+}
