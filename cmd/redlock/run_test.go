@@ -213,7 +213,7 @@ func TestSignalEndsWhatTheCommandLeavesRunning(t *testing.T) {
 }
 
 // stubborn is a command and a child of it that only KILL can end, for as long as a test may last.
-const stubborn = `trap '' TERM; sleep 100 & trap 'echo got TERM' TERM; echo pids $$ $!; wait; wait`
+const stubborn = `trap '' TERM USR1; sleep 100 & trap 'echo got TERM' TERM; trap 'echo got USR1' USR1; echo pids $$ $!; wait; wait; wait`
 
 // safetyTTL leaves 800 ms between the KILL and the end of the validity, for a stall of the machine.
 const safetyTTL = "8s"
@@ -227,10 +227,13 @@ func (m *machine) wantDeadWhileLocked(key string, pids []int) {
 	}
 }
 
-func (m *machine) startStubborn(key string) (*job, []int) {
+// startStubborn returns once redlock is supervising the command, as a forwarded signal shows.
+func (m *machine) startStubborn(key, ttl string) (*job, []int) {
 	m.t.Helper()
-	j := m.start("run", "--ttl", safetyTTL, key, "--", "sh", "-c", stubborn)
+	j := m.start("run", "--ttl", ttl, key, "--", "sh", "-c", stubborn)
 	pids := j.pids()
+	rig.Must(m.t, j.Signal(syscall.SIGUSR1))
+	j.stdout.await(m.t, "got USR1")
 	rig.Eventually(m.t, "all servers have the lock", func() bool { return m.copies(key) == len(m.servers) })
 	return j, pids
 }
@@ -249,7 +252,7 @@ func (m *machine) proxied() (*machine, []*rig.Proxy) {
 func TestGroupDiesInTimeWhenRenewalFails(t *testing.T) {
 	t.Parallel()
 	m, proxies := newSite(t).proxied()
-	j, pids := m.startStubborn("k")
+	j, pids := m.startStubborn("k", safetyTTL)
 	for _, p := range proxies {
 		p.Hang()
 	}
@@ -279,7 +282,7 @@ func TestCommandSurvivesAShortOutage(t *testing.T) {
 func TestGroupDiesInTimeWhenRedlockIsStopped(t *testing.T) {
 	t.Parallel()
 	m := newSite(t)
-	j, pids := m.startStubborn("k")
+	j, pids := m.startStubborn("k", safetyTTL)
 	rig.Must(t, j.Pause())
 	m.wantDeadWhileLocked("k", pids)
 	rig.Must(t, j.Resume())
@@ -289,8 +292,7 @@ func TestGroupDiesInTimeWhenRedlockIsStopped(t *testing.T) {
 func TestGroupDiesWithRedlock(t *testing.T) {
 	t.Parallel()
 	m := newSite(t)
-	j := m.start("run", "--ttl", "1h", "k", "--", "sh", "-c", "sleep 0.5; "+stubborn)
-	pids := j.pids()
+	j, pids := m.startStubborn("k", "1h")
 	rig.Must(t, syscall.Kill(-j.cmd.Process.Pid, syscall.SIGKILL)) // its whole job, as a shell would
 	waitDead(t, pids...)
 }
@@ -298,8 +300,7 @@ func TestGroupDiesWithRedlock(t *testing.T) {
 func TestForcedReleaseStopsTheCommand(t *testing.T) {
 	t.Parallel()
 	m := newSite(t)
-	j := m.start("run", "--ttl", "3s", "k", "--", "sh", "-c", stubborn)
-	pids := j.pids()
+	j, pids := m.startStubborn("k", "5s")
 	m.run(0, "release", "--force", "k")
 	j.wantExit(exitLost).wantSaid("stopped the command", "gone from a majority")
 	wantWords(t, j.stdout.String(), "got TERM")
