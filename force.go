@@ -14,7 +14,7 @@ import (
 // The old holder learns of it at its next renewal, with [ErrLost]. Until then it believes that it
 // has the lock, and only the fence protects the store. After [ErrNoQuorum], some nodes may have let go.
 func (c *Client) ForceRelease(ctx context.Context, key string) error {
-	survey, err := c.survey(ctx, key)
+	survey, err := c.survey(ctx, key, canvass)
 	if err != nil {
 		return err
 	}

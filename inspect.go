@@ -51,9 +51,10 @@ type NodeStatus struct {
 }
 
 // Inspect reports who holds key, without changing it. When too few nodes can vote, the state is
-// [StateUnknown] and the error matches [ErrNoQuorum]; Nodes is filled in all the same.
+// [StateUnknown] and the error matches [ErrNoQuorum]; Nodes is filled in all the same. It waits
+// for every node, for one node timeout at most.
 func (c *Client) Inspect(ctx context.Context, key string) (Status, error) {
-	survey, err := c.survey(ctx, key)
+	survey, err := c.survey(ctx, key, census)
 	if survey == nil {
 		return Status{State: StateUnknown}, err
 	}
@@ -65,6 +66,14 @@ func (c *Client) Inspect(ctx context.Context, key string) (Status, error) {
 	return status, err
 }
 
+// census is the rule for hearing every node out, so that one that is merely far away has a view.
+func census(t tally) verdict {
+	if t.silent > 0 {
+		return open
+	}
+	return contest(t)
+}
+
 // A survey is what the nodes say of one key.
 type survey struct {
 	nodes  []NodeStatus
@@ -73,12 +82,12 @@ type survey struct {
 }
 
 // survey asks all nodes about a key. Without a quorum it returns what it has, and the error.
-func (c *Client) survey(ctx context.Context, name string) (*survey, error) {
+func (c *Client) survey(ctx context.Context, name string, rule rule) (*survey, error) {
 	key, err := c.newKey(name)
 	if err != nil {
 		return nil, err
 	}
-	r := c.newRound(script.Op{Verb: script.Inspect, Hold: &script.Hold{Key: &key}}, canvass, c.now(), c.nodeTimeout)
+	r := c.newRound(script.Op{Verb: script.Inspect, Hold: &script.Hold{Key: &key}}, rule, c.now(), c.nodeTimeout)
 	if err = c.poll(ctx, r); err != nil && !errors.Is(err, ErrNoQuorum) {
 		return nil, err
 	}
@@ -186,7 +195,24 @@ func summarize(views []script.View, nodes int) Status {
 			status.PermitsInUse++
 		}
 	}
+	if status.TimeLeft == 0 {
+		status.TimeLeft = untilFree(views, majority(nodes))
+	}
 	return status
+}
+
+// untilFree is how long it takes until so many of the views have no holder.
+func untilFree(views []script.View, quorum int) time.Duration {
+	left := make([]time.Duration, len(views))
+	for i, view := range views {
+		for _, holder := range view.Holders {
+			if longestFirst(holder.Left, left[i]) < 0 {
+				left[i] = holder.Left
+			}
+		}
+	}
+	slices.SortFunc(left, longestFirst)
+	return left[len(left)-quorum]
 }
 
 // longestFirst orders times left. A negative one means no expiry, and so is the longest.
