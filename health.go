@@ -35,6 +35,7 @@ type ServerHealth struct {
 	DuplicateOf string         // the address of an earlier node that is the same server, if any
 
 	runID        string
+	deniesLogin  bool
 	limitsMemory bool
 	hasReplicas  bool
 	mayForget    bool // it is known not to fsync every write
@@ -118,7 +119,7 @@ func (s *ServerHealth) findings(quarantine bool) (findings []Finding) {
 	default:
 		add(SeverityWarning, "it does not vote: "+flatten(s.Err), "check the server, its log and the network to it")
 	}
-	if !s.Reachable {
+	if !s.Reachable || s.deniesLogin && s.Err != nil { // one cause explains all that is unknown
 		return findings
 	}
 
