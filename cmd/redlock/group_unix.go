@@ -98,7 +98,7 @@ func (g *group) poll() groupState {
 		g.wantsTerminal = false
 		g.send(syscall.SIGCONT)
 	}
-	g.state.empty = g.state.exit != nil && syscall.Kill(-g.id, 0) == syscall.ESRCH //nolint:errorlint // a bare errno
+	g.state.empty = g.state.exit != nil && syscall.Kill(-g.id, 0) == syscall.ESRCH
 	return g.state
 }
 

@@ -227,14 +227,14 @@ func (m *machine) wantDeadWhileLocked(key string, pids []int) {
 	}
 }
 
-// startStubborn returns once redlock is supervising the command, as a forwarded signal shows.
-func (m *machine) startStubborn(key, ttl string) (*job, []int) {
+// startStubborn locks "k", and returns once redlock is supervising the command, as a forwarded signal shows.
+func (m *machine) startStubborn(ttl string) (*job, []int) {
 	m.t.Helper()
-	j := m.start("run", "--ttl", ttl, key, "--", "sh", "-c", stubborn)
+	j := m.start("run", "--ttl", ttl, "k", "--", "sh", "-c", stubborn)
 	pids := j.pids()
 	rig.Must(m.t, j.Signal(syscall.SIGUSR1))
 	j.stdout.await(m.t, "got USR1")
-	rig.Eventually(m.t, "all servers have the lock", func() bool { return m.copies(key) == len(m.servers) })
+	rig.Eventually(m.t, "all servers have the lock", func() bool { return m.copies("k") == len(m.servers) })
 	return j, pids
 }
 
@@ -252,7 +252,7 @@ func (m *machine) proxied() (*machine, []*rig.Proxy) {
 func TestGroupDiesInTimeWhenRenewalFails(t *testing.T) {
 	t.Parallel()
 	m, proxies := newSite(t).proxied()
-	j, pids := m.startStubborn("k", safetyTTL)
+	j, pids := m.startStubborn(safetyTTL)
 	for _, p := range proxies {
 		p.Hang()
 	}
@@ -282,7 +282,7 @@ func TestCommandSurvivesAShortOutage(t *testing.T) {
 func TestGroupDiesInTimeWhenRedlockIsStopped(t *testing.T) {
 	t.Parallel()
 	m := newSite(t)
-	j, pids := m.startStubborn("k", safetyTTL)
+	j, pids := m.startStubborn(safetyTTL)
 	rig.Must(t, j.Pause())
 	m.wantDeadWhileLocked("k", pids)
 	rig.Must(t, j.Resume())
@@ -292,7 +292,7 @@ func TestGroupDiesInTimeWhenRedlockIsStopped(t *testing.T) {
 func TestGroupDiesWithRedlock(t *testing.T) {
 	t.Parallel()
 	m := newSite(t)
-	j, pids := m.startStubborn("k", "1h")
+	j, pids := m.startStubborn("1h")
 	rig.Must(t, syscall.Kill(-j.cmd.Process.Pid, syscall.SIGKILL)) // its whole job, as a shell would
 	waitDead(t, pids...)
 }
@@ -300,7 +300,7 @@ func TestGroupDiesWithRedlock(t *testing.T) {
 func TestForcedReleaseStopsTheCommand(t *testing.T) {
 	t.Parallel()
 	m := newSite(t)
-	j, pids := m.startStubborn("k", "5s")
+	j, pids := m.startStubborn("5s")
 	m.run(0, "release", "--force", "k")
 	j.wantExit(exitLost).wantSaid("stopped the command", "gone from a majority")
 	wantWords(t, j.stdout.String(), "got TERM")
