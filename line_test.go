@@ -7,7 +7,9 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -34,6 +36,31 @@ func TestFirstComeFirstServedAcrossClients(t *testing.T) {
 		wantServedInOrder(t, waiters...)
 		bed.waitOnlyCounters()
 	})
+}
+
+// Were it the other way round, a later waiter of another client could be woken in the gap.
+func TestFollowerStandsInLineBeforeItsHeadLeaves(t *testing.T) {
+	t.Parallel()
+	bed := newTestbedOf(t, 1, rig.Config{})
+	holder := bed.holdEverywhere(bed.client().Mutex("k"))
+	client := bed.sleeper()
+	head, follower := joinLine(t, client, mutexOnK), joinLine(t, client, mutexOnK)
+	bed.waitPlaces("k", 1)
+	headsTicket := bed.servers[0].Admin.ZRange(t.Context(), lineKey("k"), 0, 0).Val()[0][:32]
+	watch := bed.monitor()
+
+	rig.Must(t, holder.Release())
+	wantServedInOrder(t, head, follower)
+	// From its grant on, the head's ticket is named only when it leaves.
+	log := watch.next()
+	granted := slices.IndexFunc(log, func(line string) bool { return commandLog{line}.count("set", "k") > 0 })
+	log = log[granted+1:]
+	left := slices.IndexFunc(log, func(line string) bool {
+		return strings.Contains(line, "lua]") && strings.Contains(line, headsTicket)
+	})
+	if left < 0 || log[:left].polls() == 0 {
+		t.Fatalf("the head left a line that its follower was not yet in: %q", log)
+	}
 }
 
 // queuer waits for "k" once its input is closed, and prints the fence that it gets.

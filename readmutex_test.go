@@ -140,10 +140,14 @@ func TestWriterThatGivesUpWakesTheReadersBehindIt(t *testing.T) {
 	remote, local := joinLine(t, there, readMutexOnK), joinLine(t, here, readMutexOnK)
 	bed.waitPlaces("k", 2)
 	bed.waitSubscribers(2)
+	watch := bed.monitor()
 
 	writer.cancel()
 	remote.granted()
 	local.granted()
+	if watch.next().wakeUps() == 0 {
+		t.Fatal("no reader was woken")
+	}
 }
 
 func TestReadersInLineEnterTogetherUpToTheNextWriter(t *testing.T) {
