@@ -315,6 +315,28 @@ func TestFollowerGivesUpWithTheHeadsLastReason(t *testing.T) {
 	wantNoMatch(t, follower.refused(redlock.ErrNoQuorum, context.Canceled), redlock.ErrBusy)
 }
 
+func TestFollowerKeepsItsOwnReasonUntilItsHeadHasOne(t *testing.T) {
+	t.Parallel()
+	bed := newTestbedOf(t, 1, rig.Config{})
+	client, proxies := bed.proxiedClient(redlock.WithNodeTimeout(longTTL))
+	outer := mustAcquire(t, client.Mutex("j"))
+	sibling := mustAcquireIn(outer.Context(), t, client.Mutex("j"))
+	proxies.each(delayRepliesUntilHealed)
+	joinLine(t, client, mutexOnK)
+
+	foundBusy := make(chan struct{})
+	follower := startWaiter(outer.Context(), t, client.MultiMutex([]string{"j", "k"}, redlock.WithBackOff(func() redlock.BackOff {
+		close(foundBusy)
+		return backoff.NewConstantBackOff(time.Hour)
+	})))
+	receive(t, foundBusy)
+	rig.Must(t, sibling.Release())
+	waitQueued(t, client, "k", 2)
+
+	follower.cancel()
+	wantNoMatch(t, follower.refused(redlock.ErrBusy, context.Canceled), redlock.ErrNoQuorum)
+}
+
 func TestFollowerOfAHeadThatGivesUpKeepsItsTurn(t *testing.T) {
 	t.Parallel()
 	bed := newTestbedOf(t, 3, rig.Config{})

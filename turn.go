@@ -1,6 +1,7 @@
 package redlock
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -53,7 +54,7 @@ func (w *wait) follow(p *place) (bool, error) {
 			err = w.failed(reason)
 			informed, due = nil, w.backOffDue()
 		case w.patience.Err() != nil || w.lock.client.isClosed():
-			err = w.failed(w.lock.client.everyNodeFailed(errNoReply))
+			err = w.failed(cmp.Or(w.reason, w.lock.client.everyNodeFailed(errNoReply)))
 		}
 		if err != nil || isHead {
 			return reason != nil, err
