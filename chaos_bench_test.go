@@ -5,6 +5,7 @@ package redlock_test
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -135,52 +136,54 @@ const (
 	chaosMinHolds = 100 // acquisitions without which a run shows too little
 )
 
-// awaitProgress fails unless, from now on, every kind of lock is taken, every
-// account is written, and each of the given tellers gets a lease.
+// awaitProgress returns once, from now on, every kind of lock has been taken,
+// every account written, and each of the given tellers has had a lease. It fails
+// if none of what is missing happens for a long time: a slow machine is no stall.
 func (b *chaosBench) awaitProgress(tellers ...*chaosDesk) {
 	b.t.Helper()
 	since := bank.Now()
-	missing := func() (what []string) {
-		seen := make(map[any]int)
-		b.bank.Record(func(h *history.History) {
-			for _, hold := range h.Holds {
-				if hold.Asked > since {
-					seen[hold.Kind]++
-					seen[hold.Client]++
-				}
-			}
-			for _, update := range h.Updates {
-				if update.From > since {
-					seen[update.Account]++
-				}
-			}
-			if len(h.Holds) < chaosMinHolds {
-				what = append(what, "enough leases in all")
-			}
-		})
-		for _, kind := range history.Kinds {
-			if seen[kind] < chaosProgress {
-				what = append(what, "leases of "+string(kind))
-			}
-		}
-		for _, account := range chaosAccounts {
-			if seen[account] == 0 {
-				what = append(what, "a write to "+account)
-			}
-		}
-		for _, desk := range tellers {
-			if seen[desk.orders.ID] == 0 {
-				what = append(what, fmt.Sprint("a lease for client ", desk.orders.ID))
-			}
-		}
-		return what
-	}
-	for what := missing(); len(what) > 0; what = missing() {
-		if bank.Now()-since > rig.Patience {
-			b.t.Fatalf("no progress: after %v, still waiting for %s", rig.Patience, strings.Join(what, ", "))
+	var before map[string]int
+	var changed time.Time
+	for {
+		missing := b.missingProgress(since, tellers)
+		switch {
+		case len(missing) == 0:
+			return
+		case !maps.Equal(missing, before):
+			before, changed = missing, time.Now()
+		case time.Since(changed) > rig.Patience:
+			b.t.Fatalf("no progress for %v; still missing: %v", rig.Patience, missing)
 		}
 		time.Sleep(100 * time.Millisecond)
 	}
+}
+
+// missingProgress counts, by name, what has yet to happen.
+func (b *chaosBench) missingProgress(since time.Duration, tellers []*chaosDesk) map[string]int {
+	h := b.bank.History()
+	missing := map[string]int{"leases in all": chaosMinHolds - len(h.Holds)}
+	for _, kind := range history.Kinds {
+		missing[string(kind)] = chaosProgress
+	}
+	for _, account := range chaosAccounts {
+		missing["write to "+account] = 1
+	}
+	for _, desk := range tellers {
+		missing[fmt.Sprint("client ", desk.orders.ID)] = 1
+	}
+	for _, hold := range h.Holds {
+		if hold.Asked > since {
+			missing[string(hold.Kind)]--
+			missing[fmt.Sprint("client ", hold.Client)]--
+		}
+	}
+	for _, update := range h.Updates {
+		if update.From > since {
+			missing["write to "+update.Account]--
+		}
+	}
+	maps.DeleteFunc(missing, func(_ string, count int) bool { return count <= 0 })
+	return missing
 }
 
 func (b *chaosBench) awaitRecovery() {

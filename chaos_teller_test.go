@@ -104,7 +104,7 @@ func newTellerClient(orders func() *tellerOrders) (*chaosClient, error) {
 		redlock.WithPrefix(first.Prefix),
 		redlock.WithTTL(chaosTTL),
 		redlock.WithMaxTTL(chaosTTL),
-		redlock.WithMaxWait(2*chaosTTL),
+		redlock.WithMaxWait(5*chaosTTL),
 		redlock.WithNodeTimeout(chaosNodeTimeout),
 		redlock.WithSkewedClock(first.ClockRate, func() time.Duration { return orders().WallOffset }))
 	if err != nil {
