@@ -124,7 +124,7 @@ func (a *attempt) writeBack(n int) (started bool) {
 		behind := c.everyNode()
 		for node := range c.nodes {
 			if first := grants.voteOf(node); first.stance == yes && first.fence == h.fence {
-				r.record(node, answer{script.Reply{Number: 1}, standing{server: first.server}})
+				r.record(node, answer{script.Reply{Number: 1}, standing{source: first.source}})
 				behind &^= only(node)
 			}
 		}

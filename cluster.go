@@ -2,6 +2,7 @@ package redlock
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -120,4 +121,35 @@ func (l *clusterLink) sight(ctx context.Context, slot int, id script.Identity) s
 		return script.Reply{Err: err}
 	}
 	return script.ParseReply(entries[0])
+}
+
+// clusters works out which nodes are one cluster: those that have ever reached the same shard.
+// Comparing shards within a round is not enough, since a slot can move between two replies.
+type clusters struct {
+	mu      sync.Mutex
+	byShard map[string]int  // the first node to reach each run id
+	joined  [maxNodes]int32 // each node's cluster, or 0 before it has reached a shard
+}
+
+// of notes that a node has reached a shard, and returns a number for the node's cluster.
+func (c *clusters) of(node int, runID string) int32 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.byShard == nil {
+		c.byShard = make(map[string]int)
+	}
+	if c.joined[node] == 0 {
+		c.joined[node] = int32(node) + 1
+	}
+	first, seen := c.byShard[runID]
+	if !seen {
+		c.byShard[runID], first = node, node
+	}
+	from, to := c.joined[node], c.joined[first]
+	for i, cluster := range c.joined {
+		if cluster == from {
+			c.joined[i] = to
+		}
+	}
+	return to
 }

@@ -10,15 +10,18 @@ import (
 
 // A standing says which server answered, and whether it may vote.
 type standing struct {
-	server string // empty if unknown
-	err    error  // why it may not vote
+	source
+	err error // why it may not vote
 }
 
 // judge gives the standing of a server that identified itself in a batch sent at the given time.
 // If the server is newly seen to be a promoted replica, sight asks it since when.
 func (n *node) judge(id script.Identity, sent time.Time, sight func() script.Reply) standing {
 	c := n.client
-	s := standing{server: id.RunID}
+	s := standing{source: source{server: id.RunID}}
+	if id.IsShard {
+		s.cluster = c.clusters.of(n.index, id.RunID)
+	}
 	if !c.quarantine {
 		if s.server == "" {
 			s.server = n.addr // the same address given twice still counts once

@@ -26,21 +26,31 @@ const (
 	duplicate               // its server has voted as another node
 )
 
+// A source is where an answer came from.
+type source struct {
+	server  string // the process; empty if that is unknown
+	cluster int32  // the cluster that it is a shard of; 0 for none
+}
+
+func (s source) sameAs(other source) bool {
+	return s.server != "" && s.server == other.server || s.cluster != 0 && s.cluster == other.cluster
+}
+
 type vote struct {
 	stance stance
-	server string // which process answered; empty if that is unknown
-	fence  int64  // the counter, in a grant
+	source source
+	fence  int64 // the counter, in a grant
 }
 
 func (v vote) counts() bool { return v.stance == yes || v.stance == no }
 
-// cast records a node's vote so that each server counts once. Of two votes by one server a yes is
+// cast records a node's vote so that each server or cluster counts once. Of its two votes a yes is
 // kept, because under its other name the server refuses the attempt's own key.
 func cast(votes []vote, node int, v vote) {
-	if v.counts() && v.server != "" {
+	if v.counts() {
 		for i := range votes {
 			twin := &votes[i]
-			if !twin.counts() || twin.server != v.server {
+			if !twin.counts() || !twin.source.sameAs(v.source) {
 				continue
 			}
 			if twin.stance == no && v.stance == yes {

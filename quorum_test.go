@@ -25,7 +25,7 @@ func forBallots(t *testing.T, twins bool, check func(ballot) error) {
 				node = random.IntN(nodes)
 			}
 			stances := []stance{yes, yes, yes, no, no, excused, unfit}
-			b.votes = append(b.votes, vote{stances[random.IntN(len(stances))], fmt.Sprint("server", node), 1 + random.Int64N(3)})
+			b.votes = append(b.votes, vote{stances[random.IntN(len(stances))], source{server: fmt.Sprint("server", node)}, 1 + random.Int64N(3)})
 		}
 		if err := check(b); err != nil {
 			t.Fatalf("seed %d, ballot %+v: %v", seed, b, err)
@@ -46,7 +46,7 @@ func naiveMajority(votes []vote, stances ...stance) bool {
 	servers := make(map[string]bool)
 	for _, v := range votes {
 		if slices.Contains(stances, v.stance) {
-			servers[v.server] = true
+			servers[v.source.server] = true
 		}
 	}
 	return 2*len(servers) > len(votes)
@@ -81,7 +81,7 @@ func outcomes(votes []vote, naive func([]vote) verdict) map[verdict]bool {
 	all := make(map[verdict]bool)
 	for _, s := range []stance{yes, no, excused} {
 		votes := slices.Clone(votes)
-		votes[next] = vote{stance: s, server: fmt.Sprint("server", next)}
+		votes[next] = vote{stance: s, source: source{server: fmt.Sprint("server", next)}}
 		for v := range outcomes(votes, naive) {
 			all[v] = true
 		}
@@ -126,6 +126,22 @@ func TestEachServerCountsOnceInAnyOrder(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestAClusterCountsOnceEvenIfTheSlotMovesMidRound(t *testing.T) {
+	var known clusters
+	known.of(0, "shard a")
+	known.of(1, "shard b")
+	known.of(2, "shard of another cluster")
+	known.of(0, "shard b")
+
+	votes := make([]vote, 3)
+	for node, shard := range []string{"shard a", "new shard", "shard of another cluster"} {
+		cast(votes, node, vote{stance: yes, source: source{shard, known.of(node, shard)}})
+	}
+	if got := count(votes); got.yes != 2 || votes[1].stance != duplicate {
+		t.Fatalf("two clusters, one listed twice, gave %+v", votes)
+	}
 }
 
 func TestContestWaitsToLearnThatRetryingIsUseless(t *testing.T) {

@@ -23,6 +23,7 @@ type Client struct {
 	inFlight *semaphore.Weighted     // see maxInFlight
 	queues   sync.Mutex              // guards the queues of all lanes
 	keeper   keeper
+	clusters clusters
 	lines    lines
 	reporter reporter
 	timers   sync.Pool // not global, since a timer cannot leave a synctest bubble

@@ -115,9 +115,9 @@ func (r *round) record(node int, a answer) {
 func (a answer) vote() vote {
 	switch {
 	case a.Err == nil && a.Number > 0:
-		return vote{stance: yes, server: a.standing.server, fence: a.Number}
+		return vote{stance: yes, source: a.standing.source, fence: a.Number}
 	case a.Err == nil:
-		return vote{stance: no, server: a.standing.server}
+		return vote{stance: no, source: a.standing.source}
 	case isSetupError(a.Err):
 		return vote{stance: unfit}
 	}
