@@ -109,11 +109,11 @@ func (f *runFlags) run(key string, argv []string) error {
 	lost := lease.Release()
 	switch {
 	case stopped && lost != nil:
-		return fmt.Errorf("stopped the command: %w", lost)
+		return fmt.Errorf("%w; stopped the command", lost)
 	case stopped:
-		return &exitError{status: exitLost, reason: fmt.Errorf("stopped the command: the lock on %q was not renewed in time", key)}
+		return &exitError{status: exitLost, reason: fmt.Errorf("the lock on %q was not renewed in time; stopped the command", key)}
 	case lost != nil:
-		return fmt.Errorf("the command exited with %d, but may not have been alone: %w", exit.status, lost)
+		return fmt.Errorf("%w; the command exited with %d, but may not have been alone", lost, exit.status)
 	}
 	return exit
 }
