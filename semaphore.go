@@ -43,13 +43,13 @@ func (r *round) openSeats(permits int, tried []int) []int {
 	refusals := make([]int, permits)
 	spare := len(r.votes) - majority(len(r.votes)) // the refusals that a seat can bear
 	for node, v := range r.votes {
-		taken := r.details[node].Taken()
-		if v.stance != silent && v.stance != yes && (v.stance != no || len(taken) == 0) {
+		seats := r.details[node].Seats()
+		if v.stance != silent && v.stance != yes && (v.stance != no || seats == "") {
 			spare--
 			continue
 		}
-		for _, seat := range taken {
-			if seat < permits {
+		for seat := range min(len(seats), permits) {
+			if seats[seat] == '1' {
 				refusals[seat]++
 			}
 		}

@@ -202,3 +202,30 @@ func TestUsersOfAKeyThatDisagreeOnItsKindExcludeEachOther(t *testing.T) {
 		rig.Must(t, lease.Release())
 	}
 }
+
+func TestCrowdOnASemaphoreListsItsSeatsOncePerBatch(t *testing.T) {
+	t.Parallel()
+	const permits = 512
+	bed := newTestbedOf(t, 1, rig.Config{})
+	lock := bed.client(redlock.WithNodeTimeout(5*time.Second)).Semaphore("k", permits)
+	var crowd errgroup.Group
+	for range permits {
+		crowd.Go(func() error {
+			_, err := lock.TryAcquire(t.Context())
+			return err
+		})
+	}
+	rig.Must(t, crowd.Wait())
+
+	// Each grant reads the last expiry with ZRANGE, as does each renewal; the rest list the seats.
+	calls := func(command string) (n int) {
+		stats, err := bed.servers[0].Info("Commandstats", "cmdstat_"+command)
+		rig.Must(t, err)
+		_, err = fmt.Sscanf(stats, "calls=%d", &n)
+		rig.Must(t, err)
+		return n
+	}
+	if listings, batches := calls("zrange")-calls("pexpireat"), bed.scriptCalls(); listings > batches {
+		t.Errorf("the seats were listed %d times in %d batches", listings, batches)
+	}
+}

@@ -47,7 +47,7 @@ func ParseReply(entry any) Reply {
 	}
 	list, _ := entry.([]any)
 	switch at[string](list, 0) {
-	case "taken":
+	case "seats":
 		return Reply{detail: list[1:]}
 	case "view":
 		return Reply{Number: 1, detail: list[1:]}
@@ -64,15 +64,9 @@ func at[T any](list []any, i int) (value T) {
 	return value
 }
 
-// Taken lists the seats in use, after an Acquire that was refused for its choice of seat alone.
-// It is empty after any other refusal.
-func (r Reply) Taken() []int {
-	seats := make([]int, len(r.detail))
-	for i := range seats {
-		seats[i] = int(at[int64](r.detail, i))
-	}
-	return seats
-}
+// Seats has a '1' for each seat in use and a '0' for the rest, after an Acquire that was refused for
+// its choice of seat alone. It is empty after any other refusal.
+func (r Reply) Seats() string { return at[string](r.detail, 0) }
 
 // A View is one server's answer to Inspect.
 type View struct {

@@ -9,6 +9,9 @@ local KEYS, ARGV, type, try = KEYS, ARGV, type, redis.pcall -- locals are faster
 -- its other keys and its arguments start.
 local ops = {}
 
+-- Functions that complete replies once the batch has run, by the key that they read.
+local afterwards
+
 -- Whether any lock of this batch has a line. One EXISTS for them all spares the uncontended path.
 local lines_exist
 local must_yield, wake_head -- from line.lua, which is loaded whenever lines exist

@@ -36,5 +36,10 @@ for i = 1, size do
   replies[i] = reply
   k, a = k + keys - 48, a + args - 48
 end
+if afterwards then
+  for _, complete in pairs(afterwards) do
+    pcall(complete) -- the reply is a refusal with or without it
+  end
+end
 replies[size + 1] = identity
 return replies

@@ -50,6 +50,10 @@ function must_yield(line, ticket, mode)
   end
 end
 
+local function permits_of(mode)
+  return tonumber(string.match(mode, '%d+'))
+end
+
 -- Whether the lock could take one more holder of this mode.
 local function has_room(lock, holders, mode)
   local found = occupant(lock)
@@ -61,7 +65,7 @@ local function has_room(lock, holders, mode)
     return true
   end
   call('ZREMRANGEBYSCORE', holders, '-inf', now())
-  return call('ZCARD', holders) / 2 < tonumber(string.match(mode, '%d+'))
+  return call('ZCARD', holders) / 2 < permits_of(mode)
 end
 
 -- Tells the head of the line that it may enter. A roll-back passes its own ticket as the sender:

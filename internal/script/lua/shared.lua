@@ -61,7 +61,31 @@ local function unseat(line, share, ticket)
   return YES
 end
 
--- Acquire. If only the seat was wrong, replies with all that are taken, so that the next try can hit.
+-- The reply that has a "1" for each seat that is taken and a "0" for the rest. All refusals of a batch
+-- share one, drawn at its end: one for each would make a crowd's batch quadratic.
+local seat_maps = {}
+local function seat_map(share)
+  local reply = seat_maps[share.holders]
+  if not reply then
+    reply = { 'seats' }
+    seat_maps[share.holders], afterwards = reply, afterwards or {}
+    afterwards[share.holders] = function()
+      local seats = {}
+      for i = 1, permits_of(share.mode) do
+        seats[i] = '0'
+      end
+      for _, member in ipairs(call('ZRANGE', share.holders, 0, -1)) do
+        if string.sub(member, 1, 1) == '#' then
+          seats[string.sub(member, 2) + 1] = '1'
+        end
+      end
+      reply[2] = table.concat(seats)
+    end
+  end
+  return reply
+end
+
+-- Acquire. If only the seat was wrong, replies with the map of seats, so that the next try can hit.
 function ops.a(line, k, a)
   local share = share_at(k, a)
   local expiry = now() + share.ttl
@@ -72,11 +96,7 @@ function ops.a(line, k, a)
   elseif not has_room(share.lock, share.holders, share.mode) then
     return NO
   end
-  local taken = { 'taken' }
-  for _, member in ipairs(call('ZRANGE', share.holders, 0, -1)) do
-    taken[#taken + 1] = tonumber(string.match(member, '^#(%d+)') or '')
-  end
-  return taken
+  return seat_map(share)
 end
 
 -- Extend.
