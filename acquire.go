@@ -1,6 +1,7 @@
 package redlock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -27,7 +28,7 @@ func (l *Lock) acquire(ctx context.Context, once bool) (*Lease, error) {
 	}
 
 	lease := newLease(ctx, l)
-	w := wait{lock: l, ctx: ctx, patience: ctx, start: c.now().mono, maxWait: l.config.maxWait, bounded: l.config.boundWait}
+	w := wait{lock: l, ctx: &lease.ctx, patience: &lease.ctx, start: c.now().mono, maxWait: l.config.maxWait, bounded: l.config.boundWait}
 	defer w.stop(lease)
 	if once {
 		w.maxWait, w.bounded = 0, true
@@ -36,6 +37,9 @@ func (l *Lock) acquire(ctx context.Context, once bool) (*Lease, error) {
 	}
 
 	err := w.fill(lease)
+	if err != nil {
+		err = cmp.Or(lease.Err(), err) // a key that it borrowed may have been lost meanwhile
+	}
 	c.reporter.observeLock(ctx, EventAcquire, l, w.start, err)
 	if err != nil {
 		return nil, err
@@ -81,15 +85,13 @@ func (w *wait) fill(lease *Lease) error {
 		}
 		// A key went while the others were being gathered, so start again.
 		w.abandon()
-		if borrowed := lease.Err(); borrowed != nil {
-			return borrowed
-		}
 		if errors.Is(err, ErrLost) {
 			err = w.lock.client.everyNodeFailed(errTooLate)
 		}
 		if err := w.failed(err); err != nil {
 			return err
 		}
+		w.rest()
 	}
 }
 

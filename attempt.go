@@ -92,13 +92,16 @@ func (a *attempt) await(ctx context.Context, n int) (int, error) {
 // refusal is the error for a request for a lock that was not carried.
 func (r *round) refusal(v verdict) error {
 	if v == refused && r.op.Verb != script.WriteBack {
-		return busy(r.op.Hold.Key)
+		return busy(r.op.Hold)
 	}
 	return r.failure()
 }
 
-func busy(key *script.Key) error {
-	return keyError(ErrBusy, key.Name, "is held, or others are ahead in line")
+func busy(h *script.Hold) error {
+	if h.Mode.Permits() > 0 {
+		return keyError(ErrBusy, h.Key.Name, "has no permit free, or is held as another kind or size of lock, or others are ahead in line")
+	}
+	return keyError(ErrBusy, h.Key.Name, "is held, or others are ahead in line")
 }
 
 // writeBack chooses the fences of the first n holds, which are granted. Where the nodes' counters

@@ -38,7 +38,7 @@ func TestBoundsCallersWaitTheirTurnUnderLoad(t *testing.T) {
 
 func TestBoundsAHungNodeQueuesOnlySoMuch(t *testing.T) {
 	onStage(t, func(s *stage) {
-		s.set(manner{delay: time.Second, down: true}, 4)
+		s.set(manner{delay: time.Second, failure: errDown}, 4)
 		for range maxQueued {
 			s.is("Release", s.acquire("k").Release(), nil)
 		}

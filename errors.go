@@ -34,6 +34,8 @@ var (
 // A QuorumError says which nodes could not vote. It matches [ErrNoQuorum], and each node's cause.
 type QuorumError struct {
 	Nodes []*NodeError
+
+	beyondRetry bool
 }
 
 func (e *QuorumError) Error() string {
@@ -64,6 +66,12 @@ func oneLine(errs []error) string {
 }
 
 func flatten(err error) string { return strings.Join(strings.Fields(err.Error()), " ") }
+
+// beyondRetry reports whether err says that no majority will vote until someone mends the set-up.
+func beyondRetry(err error) bool {
+	failure, ok := errors.AsType[*QuorumError](err)
+	return ok && failure.beyondRetry
+}
 
 // A NodeError is why one node could not vote.
 type NodeError struct {

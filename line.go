@@ -106,7 +106,7 @@ func (ls *lines) leave(p *place, won bool) {
 		next := l.followers.Remove(first).(*place)
 		l.head, next.element = next, nil
 		if won {
-			l.inform(busy(p.hold.Key))
+			l.inform(busy(&p.hold))
 		}
 		// Queued now, the next ticket is on the nodes before this one's leaving, or its release,
 		// can wake someone who came later.
@@ -121,6 +121,20 @@ func (ls *lines) leave(p *place, won bool) {
 	if p.hold.Ticket != "" {
 		delete(ls.byTicket, p.hold.Ticket)
 		ls.listenIfNeeded()
+	}
+}
+
+// passOn tells the followers why their head is giving up. Otherwise each would find out by a try
+// of its own, one after another, however long ago its limit had passed.
+func (ls *lines) passOn(p *place, reason error) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if p.line.head != p {
+		return
+	}
+	p.line.inform(reason)
+	for e := p.line.followers.Front(); e != nil && beyondRetry(reason); e = e.Next() {
+		signal(e.Value.(*place).signal)
 	}
 }
 

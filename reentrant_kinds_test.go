@@ -196,3 +196,19 @@ func TestNoKindReplacesALostLeaseByAFreshOne(t *testing.T) {
 		bed.waitOnlyCounters()
 	})
 }
+
+func TestNestedWaitEndsWhenABorrowedKeyIsLost(t *testing.T) {
+	t.Parallel()
+	bed := newTestbedOf(t, 1, rig.Config{})
+	client := bed.client()
+	outer := mustAcquire(t, client.Mutex("a"))
+	mustAcquire(t, bed.client().Mutex("b"))
+	nested := inBackground(func() error {
+		return client.MultiMutex([]string{"a", "b"}, redlock.WithMaxWait(time.Hour)).Do(context.WithoutCancel(outer.Context()), mustNotRun(t))
+	})
+	line := script.NewKey("", "b").Line
+	bed.waitCopies(line, 1)
+	runOn(t, bed.servers, "DEL", "a")
+	wantError(t, outer.Extend(t.Context()), redlock.ErrLost)
+	wantError(t, receive(t, nested), redlock.ErrLost)
+}

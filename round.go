@@ -201,7 +201,7 @@ func (r *round) giveUp() verdict {
 func (r *round) failure() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	failure := &QuorumError{}
+	failure := &QuorumError{beyondRetry: count(r.votes).beyondRetry()}
 	for i := range r.votes {
 		if err := r.causeOf(i); err != nil {
 			failure.Nodes = append(failure.Nodes, &NodeError{Addr: r.client.nodes[i].addr, Err: err})
@@ -215,7 +215,11 @@ func (r *round) causeOf(node int) error {
 	switch r.votes[node].stance {
 	case silent:
 		if r.gaveUp {
-			return fmt.Errorf("gave no reply within %v", r.deadline.Sub(r.start.mono).Round(time.Millisecond))
+			limit := r.deadline.Sub(r.start.mono)
+			if limit < r.client.nodeTimeout {
+				return fmt.Errorf("gave no reply within the %v of validity that the TTL left", limit.Round(time.Millisecond))
+			}
+			return fmt.Errorf("gave no reply within %v", limit)
 		}
 		if !r.verdict.final() {
 			return errNoReply
@@ -230,12 +234,6 @@ func (r *round) causeOf(node int) error {
 		return errDuplicate
 	}
 	return nil
-}
-
-func (r *round) beyondRetry() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return count(r.votes).beyondRetry()
 }
 
 // everyNodeFailed is the QuorumError for a cause that all nodes share.

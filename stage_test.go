@@ -24,11 +24,13 @@ type stage struct {
 
 // A manner is how a scripted node answers.
 type manner struct {
-	delay  time.Duration
-	perOp  time.Duration
-	refuse bool
-	down   bool
+	delay   time.Duration
+	perOp   time.Duration
+	refuse  bool
+	failure error
 }
+
+var errDown = errors.New("down")
 
 type scriptedLink struct {
 	mu      sync.Mutex
@@ -49,8 +51,8 @@ func (l *scriptedLink) exchange(ops []*script.Op, answers []answer) (bool, error
 	}
 	l.mu.Unlock()
 	time.Sleep(m.delay + time.Duration(len(ops))*m.perOp)
-	if m.down {
-		return false, errors.New("down")
+	if m.failure != nil {
+		return false, m.failure
 	}
 	for i, op := range ops {
 		if !m.refuse {

@@ -2,6 +2,8 @@ package redlock
 
 import (
 	"context"
+	"errors"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -43,13 +45,13 @@ func TestTimingRenewsEveryThirdOfTheTTL(t *testing.T) {
 func TestTimingRenewalRetriesUntilTheValidityEnds(t *testing.T) {
 	onStage(t, func(s *stage) {
 		survivor := s.acquire("k")
-		s.set(manner{down: true}, 0, 1, 2)
+		s.set(manner{failure: errDown}, 0, 1, 2)
 		time.Sleep(9500 * milli)
 		s.set(manner{}, 0)
 		time.Sleep(time.Minute)
 		s.is("a lease whose majority came back in time", survivor.Err(), nil)
 
-		s.set(manner{down: true}, 0)
+		s.set(manner{failure: errDown}, 0)
 		<-survivor.Context().Done()
 		s.at("the context ended", time.Now(), survivor.Until().Sub(s.start))
 		s.is("its cause", context.Cause(survivor.Context()), ErrLost)
@@ -70,7 +72,7 @@ func TestTimingOnlyAMajorityWithoutTheTokenEndsALeaseEarly(t *testing.T) {
 	onStage(t, func(s *stage) {
 		undecided := s.acquire("k")
 		s.set(manner{refuse: true}, 0, 1)
-		s.set(manner{down: true}, 2)
+		s.set(manner{failure: errDown}, 2)
 		time.Sleep(9 * time.Second)
 		s.is("with two nodes lacking it", undecided.Err(), nil)
 		if got := s.sent(0, script.Repair); got != 0 {
@@ -128,7 +130,7 @@ func TestTimingASplitVoteWaitsOnlyForNodesThatKeepUp(t *testing.T) {
 		s.acquire("far")
 		s.at("a distant node settled it", time.Now(), 1100*milli)
 
-		s.set(manner{delay: time.Second, down: true}, 4)
+		s.set(manner{delay: time.Second, failure: errDown}, 4)
 		_, err := s.Mutex("hung").TryAcquire(s.t.Context())
 		s.is("with that node hung", err, ErrBusy)
 		s.at("the attempt ended", time.Now(), 1100*milli+3*100*milli+jitterAllowance)
@@ -163,11 +165,36 @@ func TestTimingAPanickingBackOffLeavesNothingHeld(t *testing.T) {
 	})
 }
 
+func TestTimingFollowersShareTheirHeadsFirstFailure(t *testing.T) {
+	for name, c := range map[string]struct {
+		failure error
+		opts    []LockOption
+	}{
+		"with a limit that has passed": {errors.New("hung"), []LockOption{WithMaxWait(100 * milli)}},
+		"that no retry can mend":       {setupError{errors.New("WRONGPASS")}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onStage(t, func(s *stage) {
+				s.set(manner{delay: 900 * milli, failure: c.failure}, 0, 1, 2)
+				var waiters sync.WaitGroup
+				for range 10 {
+					waiters.Go(func() {
+						_, err := s.Mutex("k", c.opts...).Acquire(s.t.Context())
+						s.is("a waiter", err, ErrNoQuorum)
+					})
+				}
+				waiters.Wait()
+				s.at("the last gave up", time.Now(), 900*milli)
+			})
+		})
+	}
+}
+
 func TestTimingAReleaseIsRetriedForOneTTL(t *testing.T) {
 	onStage(t, func(s *stage) {
 		lease := s.acquire("k")
 		synctest.Wait()
-		s.set(manner{delay: time.Second, down: true}, 0, 1, 2, 3, 4)
+		s.set(manner{delay: time.Second, failure: errDown}, 0, 1, 2, 3, 4)
 		s.is("Release", lease.Release(), nil)
 		s.at("it returned", time.Now(), time.Second)
 		time.Sleep(time.Minute)

@@ -16,7 +16,12 @@ const wakeGrace = 5 * time.Millisecond
 func (w *wait) waitInLine(key *script.Key, tried bool) (h *hold, err error) {
 	ls := &w.lock.client.lines
 	p, isHead := ls.enter(key, w.lock.mode)
-	defer func() { ls.leave(p, h != nil) }()
+	defer func() {
+		if h == nil && w.ctx.Err() == nil && (errors.Is(err, ErrBusy) || errors.Is(err, ErrNoQuorum)) {
+			ls.passOn(p, w.reason)
+		}
+		ls.leave(p, h != nil)
+	}()
 	if !isHead {
 		known, err := w.follow(p)
 		if err != nil {
@@ -136,10 +141,7 @@ func (w *wait) stand(p *place) (bool, error) {
 // sleep returns when it is time to ask again, and reports whether a majority has woken p.
 func (w *wait) sleep(p *place) (bool, error) {
 	c := w.lock.client
-	wakeAt := c.now().mono.Add(c.lines.poll)
-	if w.retryAt.Before(wakeAt) {
-		wakeAt = w.retryAt
-	}
+	wakeAt := w.nextTry()
 	for due := false; ; {
 		c.lines.mu.Lock()
 		woken := p.woken.size()

@@ -19,7 +19,7 @@ const (
 // A wait is the state of one call that acquires: how long it may go on, and why it has to.
 type wait struct {
 	lock    *Lock
-	ctx     context.Context // the caller's
+	ctx     context.Context // the lease's: it ends with the caller's, or when a borrowed key is lost
 	start   time.Time
 	maxWait time.Duration
 	bounded bool
@@ -50,6 +50,9 @@ func defaultBackOff() BackOff {
 func (w *wait) failed(err error) error {
 	c := w.lock.client
 	switch {
+	case beyondRetry(err):
+		w.reason = err
+		return err
 	case errors.Is(err, ErrBusy), errors.Is(err, ErrNoQuorum):
 		w.reason = err
 	case w.patience.Err() == nil:
@@ -90,11 +93,7 @@ func (w *wait) failed(err error) error {
 
 // lostRound is failed for a try that r stopped, if r is not nil.
 func (w *wait) lostRound(r *round, err error) error {
-	switch {
-	case r == nil:
-	case errors.Is(err, ErrNoQuorum) && r.beyondRetry():
-		return err
-	case w.reason == nil && w.patience.Err() != nil:
+	if r != nil && w.reason == nil && w.patience.Err() != nil {
 		w.reason = r.failure() // cut short in the first try: name the nodes that kept it waiting
 	}
 	return w.failed(err)
@@ -103,8 +102,16 @@ func (w *wait) lostRound(r *round, err error) error {
 // giveUp returns an error that matches the last reason and, if it has ended, the caller's context's.
 func (w *wait) giveUp() error {
 	err := w.ctx.Err()
-	if err == nil {
+	switch {
+	case err != nil:
+	case w.once():
 		return w.reason
+	case w.patience.Err() == nil:
+		return fmt.Errorf("%w; gave up when the BackOff stopped", w.reason)
+	case w.lock.config.boundWait:
+		return fmt.Errorf("%w; gave up after %v", w.reason, w.maxWait)
+	default:
+		return fmt.Errorf("%w; gave up after %v, as a wait inside another lease may be a deadlock", w.reason, w.maxWait)
 	}
 	if cause := context.Cause(w.ctx); !errors.Is(cause, err) {
 		// As text only: the cause may be an outer lease's ErrLost, which is not this call's.
@@ -114,6 +121,24 @@ func (w *wait) giveUp() error {
 		return fmt.Errorf("redlock: not acquired: %w", err)
 	}
 	return fmt.Errorf("%w; stopped waiting: %w", w.reason, err)
+}
+
+// rest waits until the next try is due, or the wait is over.
+func (w *wait) rest() {
+	select {
+	case <-w.after(w.nextTry()):
+	case <-w.patience.Done():
+	case <-w.lock.client.closing:
+	}
+}
+
+// nextTry is when the BackOff or the poll says to try, whichever is sooner.
+func (w *wait) nextTry() time.Time {
+	c := w.lock.client
+	if poll := c.now().mono.Add(c.lines.poll); poll.Before(w.retryAt) {
+		return poll
+	}
+	return w.retryAt
 }
 
 // after returns a channel that fires at t. Each call takes the place of the last.
