@@ -3,6 +3,7 @@ package redlock
 import (
 	"fmt"
 	"reflect"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -92,7 +93,7 @@ func nodeAddr(index int, rdb redis.UniversalClient) (string, error) {
 			break
 		}
 		if addr := rdb.Options().Addr; addr != sentinelAddr {
-			return addr, nil
+			return addr, checkAddrs(index, addr)
 		}
 		return fmt.Sprintf("sentinel group #%d", index+1), nil
 	case *redis.ClusterClient:
@@ -100,7 +101,7 @@ func nodeAddr(index int, rdb redis.UniversalClient) (string, error) {
 			break
 		}
 		if addrs := rdb.Options().Addrs; len(addrs) > 0 {
-			return "cluster " + addrs[0], nil
+			return "cluster " + addrs[0], checkAddrs(index, addrs...)
 		}
 		return fmt.Sprintf("cluster #%d", index+1), nil
 	case nil:
@@ -109,6 +110,18 @@ func nodeAddr(index int, rdb redis.UniversalClient) (string, error) {
 			"give a *redis.Client or a *redis.ClusterClient", index+1, rdb)
 	}
 	return "", invalid("node %d is nil or empty; make it with redis.NewClient", index+1)
+}
+
+// checkAddrs refuses a URL in place of an address. It could never connect, and every error would
+// quote its password.
+func checkAddrs(index int, addrs ...string) error {
+	for _, addr := range addrs {
+		isSocket := strings.HasPrefix(addr, "/") || strings.HasPrefix(addr, "@")
+		if strings.Contains(addr, "://") || strings.Contains(addr, "@") && !isSocket {
+			return invalid("node %d has a URL where go-redis wants host:port; use Open, or redis.ParseURL", index+1)
+		}
+	}
+	return nil
 }
 
 // sentinelAddr is the address that go-redis gives every Sentinel client.

@@ -117,6 +117,9 @@ func parseURL(raw string) (u *url.URL, topology string, err error) {
 	u.Scheme, topology, _ = strings.Cut(u.Scheme, "+")
 	switch {
 	case u.Scheme == "unix" && topology == "":
+		if u.User != nil && strings.Contains(u.Path, "@") {
+			return nil, "", errURLForm
+		}
 		if u.Host != "" {
 			return nil, "", errors.New("give the socket's absolute path, as in unix:///run/redis.sock")
 		}

@@ -258,3 +258,19 @@ func TestNewRefusesClientsThatCannotBeOneVoter(t *testing.T) {
 		}
 	}
 }
+
+func TestMisplacedPasswordIsRefusedAndNotQuoted(t *testing.T) {
+	t.Parallel()
+	url := "redis://:s3cret@" + rig.FreePort(t).Addr()
+	cluster := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{rig.FreePort(t).Addr(), url}})
+	defer func() { rig.Must(t, cluster.Close()) }()
+	_, asAddr := redlock.New([]redis.UniversalClient{newRedisClient(t, &redis.Options{Addr: url})})
+	_, asClusterAddr := redlock.New([]redis.UniversalClient{cluster})
+	_, inPath := redlock.Open([]string{"unix://:p@/s3cret@" + t.TempDir() + "/redis.sock"})
+	for _, err := range []error{asAddr, asClusterAddr, inPath} {
+		wantError(t, err, redlock.ErrInvalid)
+		if strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("the password is in %q", err)
+		}
+	}
+}

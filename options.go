@@ -270,7 +270,8 @@ func WithoutQuarantine() Option {
 }
 
 // WithLogger sets where the client's rate-limited warnings go: a node down or in quarantine, and a
-// lease lost. The default is [slog.Default].
+// lease lost. The default is [slog.Default]. go-redis also logs failed dials, through a global logger
+// that only the program should change, with redis.SetLogger.
 func WithLogger(logger *slog.Logger) Option {
 	return clientOption(func(c *config) error {
 		if logger == nil {

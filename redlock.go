@@ -99,7 +99,12 @@ func (c *Client) start() {
 // Close ends open leases and waits with [ErrClosed], sends the releases that are pending, and stops
 // every goroutine. The keys of leases still open are left to expire, because their work may still
 // be running. Calling it again does nothing.
-func (c *Client) Close() error { return c.close() }
+func (c *Client) Close() error {
+	if c == nil { // a deferred Close after an Open that failed
+		return nil
+	}
+	return c.close()
+}
 
 func (c *Client) isClosed() bool {
 	select {
