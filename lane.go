@@ -152,11 +152,11 @@ func (l *lane) takeRenewals() []*round {
 	l.node.client.queues.Lock()
 	defer l.node.client.queues.Unlock()
 	n := min(len(l.renewals), script.MaxBatch)
-	batch := append(l.batch[:0], l.renewals[:n]...)
+	l.batch = append(l.batch[:0], l.renewals[:n]...)
 	if l.renewals = slices.Delete(l.renewals, 0, n); len(l.renewals) > 0 {
 		signal(l.kick)
 	}
-	return batch
+	return l.batch
 }
 
 // sendBatch sends the requests that still matter, unless an earlier batch has failed.

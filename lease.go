@@ -46,17 +46,20 @@ func (l *Lease) Until() time.Time {
 	k := l.keeper()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return l.validUntil()
-}
-
-func (l *Lease) validUntil() time.Time {
-	if l.err != nil {
+	if l.check() != nil {
 		return l.until
 	}
-	var until time.Time
+	return l.validUntil(k.client.now())
+}
+
+func (l *Lease) validUntil(now instant) (until time.Time) {
 	for _, s := range l.shares {
-		if end := s.hold.end().mono; until.IsZero() || end.Before(until) {
-			until = end
+		end := s.hold.end()
+		if leap := now.wallLeap(end); leap > leapTolerance {
+			end.mono = end.mono.Add(-leap) // the wall clock will get there first
+		}
+		if until.IsZero() || end.mono.Before(until) {
+			until = end.mono
 		}
 	}
 	return until
@@ -85,8 +88,9 @@ func (l *Lease) check() error {
 
 // end makes err the lease's last word. The caller holds keeper.mu.
 func (l *Lease) end(err error) {
-	if l.until = l.lock.client.now().mono; l.validUntil().Before(l.until) {
-		l.until = l.validUntil()
+	now := l.lock.client.now()
+	if l.until = l.validUntil(now); now.mono.Before(l.until) {
+		l.until = now.mono
 	}
 	l.err = err
 	l.cancel(err)

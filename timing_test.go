@@ -102,6 +102,8 @@ func TestTimingASuspendEndsLeasesAtOnce(t *testing.T) {
 	onStage(t, func(s *stage) {
 		asked, watched := s.acquire("a"), s.acquire("b")
 		synctest.Wait()
+		s.wallOffset.Store(int64(4 * time.Second))
+		s.at("after a short suspend, the validity ends", asked.Until(), defaultValidity-4*time.Second)
 		s.wallOffset.Store(int64(time.Hour))
 		s.is("the lease that is asked", asked.Err(), ErrLost)
 		<-watched.Context().Done()
