@@ -74,7 +74,7 @@ func (ls *lines) enter(key *script.Key, mode script.Mode) (p *place, isHead bool
 	now := ls.client.now()
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	ls.lastArrival = max(ls.lastArrival+1, min(now.wall, maxProposal))
+	ls.lastArrival = nextArrival(ls.lastArrival, now)
 	p.arrival = ls.lastArrival
 	if p.line = ls.byKey[key.Name]; p.line == nil {
 		p.line = &line{head: p}
@@ -86,6 +86,16 @@ func (ls *lines) enter(key *script.Key, mode script.Mode) (p *place, isHead bool
 		p.line.exclusive++
 	}
 	return p, p.element == nil
+}
+
+// nextArrival keeps a client's tickets distinct and in order. It follows a clock that is set back by
+// more than a second, or the client would queue behind everyone until the clock had caught up.
+func nextArrival(last int64, now instant) int64 {
+	wall := min(max(now.wall, 0), maxProposal)
+	if wall <= last && last-wall < time.Second.Microseconds() {
+		return last + 1
+	}
+	return wall
 }
 
 // leave takes a waiter out of its line. A head hands over to the next waiter here.
