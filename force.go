@@ -30,8 +30,8 @@ func (c *Client) ForceRelease(ctx context.Context, key string) error {
 	return nil
 }
 
-// evict releases holds by their tokens, and bars their repair: a renewal that was confirmed just
-// before would otherwise bring the key back.
+// evict releases holds by their tokens, and bars their repair and renewal: a repair or an acquire
+// that is still on its way would otherwise bring the key back.
 func (c *Client) evict(ctx context.Context, holders []*sighting) error {
 	start := c.now()
 	rounds := make([]*round, len(holders))

@@ -123,6 +123,27 @@ func TestForceReleaseBarsARepairThatArrivesLate(t *testing.T) {
 	})
 }
 
+func TestForceReleaseOutlastsAnAcquireThatArrivesLate(t *testing.T) {
+	forEachWayToHold(t, func(t *testing.T, b *testbed, lock func(*redlock.Client) *redlock.Lock) {
+		holder, proxies := b.proxiedClient(redlock.WithoutRenewal())
+		rig.Must(t, tryOnce(t.Context(), holder.Mutex("connect")))
+		proxies.waitIdle(t)
+		proxies[3:].each((*rig.Proxy).HoldRequests)
+		lease := mustAcquire(t, lock(holder))
+		rig.Eventually(t, "two acquires are held", func() bool { return proxies[3].Held() > 0 && proxies[4].Held() > 0 })
+
+		// The copy that the operator misses and the two late ones make a majority again.
+		operator, operatorProxies := b.proxiedClient()
+		operatorProxies[0].Cut()
+		rig.Must(t, operator.ForceRelease(t.Context(), "k"))
+		operatorProxies[1:].waitIdle(t)
+		proxies.each((*rig.Proxy).DeliverHeld)
+		b.waitCopies("k", 3)
+
+		wantError(t, lease.Extend(t.Context()), redlock.ErrLost)
+	})
+}
+
 func TestForceReleaseRacesARenewalWhoseRepliesAreLost(t *testing.T) {
 	forEachWayToHold(t, func(t *testing.T, b *testbed, lock func(*redlock.Client) *redlock.Lock) {
 		holder, proxies := b.proxiedClient()

@@ -3,9 +3,11 @@ package redlock_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/rig"
+	"github.com/redlock/redlock/internal/script"
 )
 
 func TestWhichKindsNest(t *testing.T) {

@@ -2,8 +2,11 @@ package redlock_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/rig"

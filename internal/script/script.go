@@ -50,7 +50,7 @@ const (
 	Extend    Verb = 'E'
 	Repair    Verb = 'P' // Number is the fence
 	Release   Verb = 'R'
-	Force     Verb = 'F' // Number is how many milliseconds repairs stay barred
+	Force     Verb = 'F' // Number is how many milliseconds the hold stays barred
 	Stand     Verb = 'S' // the hold's Millis is how long the place lasts
 	Leave     Verb = 'L'
 	Inspect   Verb = 'I'
@@ -140,6 +140,7 @@ func (e *Encoder) addExclusive(op *Op) {
 		e.keys = append(e.keys, &key.Fence)
 		e.args = append(e.args, &h.Value, &op.Number)
 	case Extend:
+		e.keys = append(e.keys, key.Barred())
 		e.args = append(e.args, &h.Value, &h.Millis)
 	case Repair:
 		e.keys = append(e.keys, &key.Fence, key.Barred())
@@ -159,7 +160,7 @@ func (e *Encoder) addShared(op *Op) {
 	switch op.Verb {
 	case Acquire, Release:
 		e.args = append(e.args, &h.Ticket)
-	case Repair, Force:
+	case Extend, Repair, Force:
 		e.keys = append(e.keys, key.Barred())
 		e.args = append(e.args, &op.Number)
 	}

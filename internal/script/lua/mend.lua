@@ -25,7 +25,7 @@ end
 function ops.P(_, k, a)
   local lock, counter, barred = unpack(KEYS, k, k + 2)
   local value, ttl, fence = unpack(ARGV, a, a + 2)
-  if call('SISMEMBER', barred, value) == 1 or occupant(lock) then
+  if is_barred(barred, value) or occupant(lock) then
     return NO
   end
   raise(counter, fence)

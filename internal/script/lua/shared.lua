@@ -102,14 +102,14 @@ end
 -- Extend.
 function ops.e(_, k, a)
   local share = share_at(k, a)
-  local expiry = expiry_of(share)
+  local expiry = not is_barred(KEYS[k + 2], share.value) and expiry_of(share)
   return expiry and seat(share, math.max(expiry, now() + share.ttl)) or NO
 end
 
 -- Patch.
 function ops.p(_, k, a)
   local share = share_at(k, a)
-  if call('SISMEMBER', KEYS[k + 2], share.value) == 1 or not is_open(share) or is_seat_taken(share) then
+  if is_barred(KEYS[k + 2], share.value) or not is_open(share) or is_seat_taken(share) then
     return NO
   end
   return seat(share, now() + share.ttl)
