@@ -78,6 +78,9 @@ func parseNode(raw string, timeout time.Duration) (string, func() redis.Universa
 		if db := strings.Trim(u.Path, "/"); db != "" && db != "0" {
 			return "", nil, errors.New("a cluster has only database 0; leave the path out")
 		}
+		if o.ReadTimeout < 0 {
+			return "", nil, errors.New("nothing would end a request to a shard that hangs; give a read_timeout above 0, or leave it out")
+		}
 		limit(&o.DialTimeout, &o.ReadTimeout, &o.DialerRetries)
 		return "cluster " + o.Addrs[0], func() redis.UniversalClient { return redis.NewClusterClient(o) }, nil
 	case "sentinel":
@@ -111,8 +114,12 @@ func parseURL(raw string) (u *url.URL, topology string, err error) {
 	u, err = url.Parse(raw)
 	// An "@" past the host means that a password has cut the URL in the wrong place, where a part of
 	// it would be dialled or printed. The errors of url.Parse quote the whole URL.
-	if err != nil || u.Fragment != "" || u.Scheme != "unix" && u.User == nil && strings.Contains(raw, "@") && !u.Query().Has("password") {
+	if err != nil || strings.Contains(raw, "#") || u.Scheme != "unix" && u.User == nil && strings.Contains(raw, "@") && !u.Query().Has("password") {
 		return nil, "", errURLForm
+	}
+	// go-redis would skip a parameter that it cannot read, and so lock in another database, say.
+	if _, err := url.ParseQuery(u.RawQuery); err != nil {
+		return nil, "", errors.New(`join its parameters with "&", and inside one write %3B for ";" and %25 for "%"`)
 	}
 	u.Scheme, topology, _ = strings.Cut(u.Scheme, "+")
 	switch {
@@ -126,7 +133,8 @@ func parseURL(raw string) (u *url.URL, topology string, err error) {
 		return u, "", nil
 	case u.Scheme != "redis" && u.Scheme != "rediss":
 		return nil, "", errScheme
-	case u.Hostname() == "": // go-redis would quietly use localhost
+	// go-redis would quietly use localhost, and some resolvers read a lone port as an IP address.
+	case strings.Trim(u.Hostname(), "0123456789") == "":
 		return nil, "", fmt.Errorf("it has no host; %w", errURLForm)
 	case strings.ContainsAny(u.Host, ",;"):
 		return nil, "", errors.New("it lists several hosts; give each node by itself, and more hosts of one cluster or group as ?addr=host:port")

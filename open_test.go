@@ -274,3 +274,29 @@ func TestMisplacedPasswordIsRefusedAndNotQuoted(t *testing.T) {
 		}
 	}
 }
+
+// Each of these would otherwise connect, but not as its author meant.
+func TestOpenRefusesAddressesThatWouldBeMisread(t *testing.T) {
+	t.Parallel()
+	addr := rig.FreePort(t).Addr()
+	for bad, remedy := range map[string]string{
+		"redis://" + addr + "?db=1;protocol=2":                          "%3B",
+		"redis://" + addr + "?db=1%":                                    "%25",
+		"unix:///redis.sock?db=1;":                                      "%3B",
+		"redis+sentinel://" + addr + "?master_name=m&password=a;secret": "%3B",
+		"redis+sentinel://" + addr + "?master_name=m&password=secret#":  "percent-encoded",
+		"6379":                   "host:port",
+		"redis://:secret@6379/0": "host:port",
+		"redis+cluster://" + addr + "?read_timeout=0":  "read_timeout",
+		"redis+cluster://" + addr + "?read_timeout=-1": "read_timeout",
+	} {
+		client, err := redlock.Open([]string{bad})
+		if err == nil {
+			client.Close()
+			t.Errorf("Open took %q", bad)
+			continue
+		}
+		wantInvalid(t, err, remedy)
+		wantNoSecret(t, err.Error())
+	}
+}
