@@ -122,6 +122,16 @@ func TestCheckFindsDuplicatesAndReplicas(t *testing.T) {
 	}
 }
 
+func TestCheckCountsOneAddressOnceWithoutINFO(t *testing.T) {
+	t.Parallel()
+	b := newTestbedOf(t, 1, rig.Config{})
+	runOn(t, b.servers, "ACL", "SETUSER", "default", "-info")
+	addr := b.servers[0].Addr
+	urls := []string{addr, "redis://" + addr + "/1", "redis://" + addr + "/2"}
+	wantError(t, tryOnce(t.Context(), openClient(t, urls, unguarded()...).Mutex("k")), redlock.ErrNoQuorum)
+	wantSpare(t, checkNodes(t, urls, unguarded()...), -1, true, false, false)
+}
+
 func TestCheckWeighsPersistenceAgainstQuarantine(t *testing.T) {
 	t.Parallel()
 	for persistence, args := range map[string][]string{

@@ -76,10 +76,14 @@ func assess(nodes []NodeHealth, quarantine bool) Health {
 		node.Votes = true
 		for j := range node.Servers {
 			server := &node.Servers[j]
-			if first, seen := firstSeen[server.runID]; seen && first != i {
+			identity := server.runID
+			if identity == "" && server.Err == nil { // it votes without INFO, so a round goes by its address too
+				identity = node.Addr
+			}
+			if first, seen := firstSeen[identity]; seen && first != i {
 				server.DuplicateOf, server.Err = nodes[first].Addr, errDuplicate
-			} else if server.runID != "" {
-				firstSeen[server.runID] = i
+			} else if identity != "" {
+				firstSeen[identity] = i
 			}
 			node.Votes = node.Votes && server.Err == nil
 			health.Findings = append(health.Findings, server.findings(quarantine)...)
