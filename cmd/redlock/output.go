@@ -26,7 +26,7 @@ func say(format string, args ...any) {
 // inFlags rewords the library's advice, which names its Go options.
 var inFlags = strings.NewReplacer("WithoutQuarantine", "--no-quarantine", "WithMaxTTL", "--max-ttl").Replace
 
-var urlPassword = regexp.MustCompile(`(://)\S*(@)|(password=)[^\s"]*`)
+var urlPassword = regexp.MustCompile(`(?i)((?:redis|unix)[a-z+]*://)\S*(@)|([?&]password=)[^\s"]*`)
 
 // hidePasswords is for a node's URL that was given in the place of a key or a command.
 func hidePasswords(text string) string { return urlPassword.ReplaceAllString(text, "$1$3...$2") }
