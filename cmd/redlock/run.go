@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -161,6 +162,9 @@ func cannotRun(name string, err error) error {
 	switch {
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
 		status = exitNotFound
+		if strings.ContainsAny(name, " =|;") {
+			err = fmt.Errorf("%w; if it is a line for a shell, put sh -c before it", err)
+		}
 	case errors.Is(err, syscall.ENOEXEC):
 		err = fmt.Errorf("%w; a script needs a #! line", err)
 	}

@@ -141,6 +141,8 @@ func TestRunOfWhatCannotRun(t *testing.T) {
 	m.hold("k", "rival") // these need no lock to fail
 	m.run(exitNotFound, "run", "k", "--", "no-such-program").wantSaid(`"no-such-program"`, "not found")
 	m.run(exitNotFound, "run", "k", "--", "./missing")
+	m.run(exitNotFound, "run", "k", "--", "ls | wc").wantSaid("sh -c")
+	m.run(exitNotFound, "run", "k", "--", "LANG=C", "ls").wantSaid("sh -c")
 	m.run(exitNotFound, "run", "k", "--", "")
 	m.run(exitCannotRun, "run", "k", "--", "./data").wantSaid("permission denied")
 	m.run(exitCannotRun, "run", "k", "--", m.dir).wantSaid("directory")
