@@ -3,7 +3,7 @@ module github.com/redlock/redlock/redlockotel
 go 1.26.0
 
 require (
-	github.com/redlock/redlock v0.0.0
+	github.com/redlock/redlock v0.0.0-20261225202736-6534177a1f9a
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0
@@ -30,4 +30,5 @@ require (
 	golang.org/x/sys v0.50.0 // indirect
 )
 
+// Users ignore this line, so the version required above must be one that exists.
 replace github.com/redlock/redlock => ../
