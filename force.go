@@ -8,8 +8,8 @@ import (
 )
 
 // ForceRelease takes key from whoever holds it now: a writer, all readers or permit holders, or
-// another library. It returns nil once a majority has let go, and also if the key was free. Someone
-// who acquires the key during the call keeps it.
+// another library. It returns nil once a majority has let go, and also if the key was free. It first
+// asks the nodes who holds the key, and spares whoever reaches them later.
 //
 // The old holder learns of it at its next renewal, with [ErrLost]. Until then it believes that it
 // has the lock, and only the fence protects the store. After [ErrNoQuorum], some nodes may have let go.

@@ -52,7 +52,7 @@ const (
 	SeverityCritical Severity = "critical"
 	// SeverityWarning means that locking is safe, with less to spare than it should have.
 	SeverityWarning Severity = "warning"
-	// SeverityUnknown means that a server would not tell something that safety depends on.
+	// SeverityUnknown means that a server would not tell something that safety may depend on.
 	SeverityUnknown Severity = "unknown"
 )
 
