@@ -67,6 +67,9 @@ func TestCheck(t *testing.T) {
 		{"two holders after an early expiry", History{Holds: []Hold{fenced(1, 0, 10, 40), fenced(2, 20, 30, 50)}, Faults: expiryAt(15)}, nil},
 		{"two holders with one fence after an early expiry", History{Holds: []Hold{fenced(1, 0, 10, 40), fenced(1, 20, 30, 50)}, Faults: expiryAt(15)}, []Rule{Fencing}},
 		{"two holders that the early expiry missed", History{Holds: []Hold{fenced(1, 8, 10, 40), fenced(2, 20, 30, 50)}, Faults: expiryAt(5)}, []Rule{Exclusion}},
+		{"two holders before an early expiry", History{Holds: []Hold{fenced(1, 0, 10, 40), fenced(2, 20, 30, 50)}, Faults: expiryAt(35)}, []Rule{Exclusion}},
+		{"a lower fence before an early expiry", History{Holds: []Hold{fenced(7, 0, 10, 20), fenced(6, 0, 30, 40)}, Faults: expiryAt(35)}, []Rule{Fencing}},
+		{"a lower fence for one whose grants expired early", History{Holds: []Hold{fenced(7, 6, 10, 40), fenced(6, 0, 30, 40)}, Faults: expiryAt(5)}, nil},
 		{"two holders after a covered fault", History{Holds: []Hold{fenced(1, 0, 10, 40), fenced(2, 20, 30, 50)}, Faults: []Fault{{Span: Span{15, 15}}}}, []Rule{Exclusion}},
 
 		{"updates in turn", History{Updates: []Update{update(10, 20, 0, 5), update(30, 40, 5, 8)}, Balances: map[string]int64{"a": 8}}, nil},

@@ -58,8 +58,8 @@ type Fault struct {
 	Span
 	Kind string
 
-	// VoidsExclusion marks a fault that the guarantees do not cover. A lease
-	// that it struck may overlap others. Fences and the store must still hold.
+	// VoidsExclusion marks a fault that the guarantees do not cover. From then on,
+	// a lease that it struck may overlap others. Fences and the store must still hold.
 	VoidsExclusion bool
 }
 
@@ -78,15 +78,15 @@ type History struct {
 	Balances  map[string]int64 // at the end
 }
 
-// voided reports whether a fault may have taken keys from under the hold.
-func (h History) voided(hold Hold) bool {
-	exposed := Span{hold.Asked, max(hold.From, hold.To)}
+// covered cuts a hold short at the first fault that may have taken keys from
+// under it. What it overlapped before that moment has no excuse.
+func (h History) covered(hold Hold) Hold {
 	for _, f := range h.Faults {
-		if f.VoidsExclusion && f.meets(exposed) {
-			return true
+		if f.VoidsExclusion && hold.Asked <= f.To {
+			hold.To = min(hold.To, f.From)
 		}
 	}
-	return false
+	return hold
 }
 
 // Hit reports whether some lease was valid when the fault struck.

@@ -8,7 +8,12 @@ import (
 // overlaps calls visit for each hold and key, with the holds of that key that
 // were still valid when it began.
 func (h History) overlaps(visit func(key string, hold Hold, others []Hold)) {
-	holds := slices.DeleteFunc(slices.Clone(h.Holds), func(hold Hold) bool { return hold.empty() || h.voided(hold) })
+	var holds []Hold
+	for _, hold := range h.Holds {
+		if hold = h.covered(hold); !hold.empty() {
+			holds = append(holds, hold)
+		}
+	}
 	slices.SortFunc(holds, func(a, b Hold) int { return cmp.Compare(a.From, b.From) })
 	open := make(map[string][]Hold)
 	for _, hold := range holds {

@@ -48,9 +48,9 @@ func (h History) registers() []register {
 
 	for _, hold := range h.Holds {
 		// Fences must rise in the order of holding. A lease that nobody saw
-		// valid, or that was voided, has its place anywhere within its call.
+		// valid, or that was voided first, has its place anywhere within its call.
 		span := Span{hold.From, hold.From}
-		if hold.empty() || h.voided(hold) {
+		if h.covered(hold).empty() {
 			span.From = hold.Asked
 		}
 		for key, fence := range hold.Fences {
