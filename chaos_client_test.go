@@ -52,7 +52,8 @@ func (c *chaosClient) close() {
 func (c *chaosClient) lock(kind history.Kind, keys []string) *redlock.Lock {
 	switch kind {
 	case history.MultiMutex:
-		return c.locks.MultiMutex(keys)
+		// A wait that gave up would undo a deadlock before it showed as a stall.
+		return c.locks.MultiMutex(keys, redlock.WithMaxWait(time.Hour))
 	case history.ReadMutex:
 		return c.locks.ReadMutex(keys[0])
 	case history.Semaphore:
