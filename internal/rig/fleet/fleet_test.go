@@ -4,6 +4,7 @@ package fleet
 
 import (
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/ory/dockertest/v3/docker"
@@ -42,6 +43,34 @@ func TestNodeLosesWhatEachFaultShouldLose(t *testing.T) {
 	rig.Must(t, err)
 	if bound := container.NetworkSettings.Ports[publishedPort]; len(bound) != 1 || bound[0].HostIP != "127.0.0.1" {
 		t.Errorf("published on %v; want loopback alone", bound)
+	}
+}
+
+func TestTheNamedImageIsTheOneThatRuns(t *testing.T) {
+	base := Start(t)
+	engine := base.pool.Client
+	// Made from a container, the image has an entry point and arguments of its own.
+	image, err := engine.CommitContainer(docker.CommitContainerOptions{
+		Container:  base.Add(t).name,
+		Repository: base.name + "-named",
+		Tag:        "v1",
+		Run:        &docker.Config{Entrypoint: []string{"redis-server", "--version"}},
+	})
+	rig.Must(t, err)
+	t.Cleanup(func() { rig.Must(t, engine.RemoveImage(image.ID)) })
+
+	t.Setenv("REDLOCK_TEST_IMAGE", base.name+"-named:v1")
+	container, err := engine.InspectContainer(Start(t).Add(t).name)
+	rig.Must(t, err)
+	if container.Image != image.ID {
+		t.Errorf("the node runs %s; want %s", container.Image, image.ID)
+	}
+}
+
+func TestADigestIsRefusedRatherThanIgnored(t *testing.T) {
+	t.Setenv("REDLOCK_TEST_IMAGE", "redis@sha256:"+strings.Repeat("0", 64))
+	if err := new(Fleet).chooseImage(); err == nil || !strings.Contains(err.Error(), "give its tag") {
+		t.Errorf("chooseImage = %v; want it to ask for a tag", err)
 	}
 }
 

@@ -24,6 +24,10 @@ const officialImage = "redis:7"
 // chooseImage prefers the host's own redis-server, which needs no registry.
 func (f *Fleet) chooseImage() error {
 	named := os.Getenv("REDLOCK_TEST_IMAGE")
+	if strings.Contains(named, "@") {
+		// dockertest would drop the digest, and run some other image of that name.
+		return fmt.Errorf("REDLOCK_TEST_IMAGE=%q: a digest cannot be used; pull the image, and give its tag", named)
+	}
 	binary, err := exec.LookPath("redis-server")
 	if named != "" || err != nil || runtime.GOOS != "linux" {
 		f.repository, f.tag = docker.ParseRepositoryTag(cmp.Or(named, officialImage))

@@ -57,7 +57,8 @@ func (n *Node) create(tb testing.TB) {
 		Name:         n.name,
 		Repository:   f.repository,
 		Tag:          f.tag,
-		Cmd:          []string{"redis-server", "--save", "", "--protected-mode", "no", "--repl-diskless-sync-delay", "0"},
+		Entrypoint:   []string{"redis-server"}, // whatever the image would run
+		Cmd:          []string{"--save", "", "--protected-mode", "no", "--repl-diskless-sync-delay", "0"},
 		Labels:       f.labels,
 		NetworkID:    f.network,
 		ExposedPorts: []string{publishedPort},
