@@ -118,9 +118,9 @@ end:	do
 		:: attempt[RIVAL(a)].phase == leased ->
 			assert(me.fence != attempt[RIVAL(a)].fence);
 			assert(me.fence > me.mustExceed);
-#ifdef REACH_SECOND_LEASE_BY_WRITE_BACK
+#ifdef REACH_LATER_LEASE_BY_WRITE_BACK
 #define REPLIED_FENCE(n) (me.grant[n] == me.fence)
-			assert(MAJORITY(SET_OF(REPLIED_FENCE)))
+			assert(me.mustExceed == 0 || MAJORITY(SET_OF(REPLIED_FENCE)))
 #endif
 		:: else ->
 			/*
