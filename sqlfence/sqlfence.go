@@ -68,7 +68,7 @@ func (g *Guard) DDL() string {
 //   - [ErrStale] and [redlock.ErrLost] if a newer holder has claimed a key;
 //   - [redlock.ErrLost] alone if the lease is already known to be lost;
 //   - what [redlock.Fence] returns if ctx holds no mutex on a key;
-//   - [redlock.ErrInvalid] if there are no keys or tx is nil;
+//   - [redlock.ErrInvalid] if there are no keys, tx is nil or g is not from [New];
 //   - otherwise the driver's error. After a serialization failure or a deadlock,
 //     run the transaction again.
 func (g *Guard) Claim(ctx context.Context, tx *sql.Tx, keys ...string) error {
@@ -83,6 +83,9 @@ func (g *Guard) Claim(ctx context.Context, tx *sql.Tx, keys ...string) error {
 }
 
 func (g *Guard) claimAll(ctx context.Context, tx *sql.Tx, keys []string) error {
+	if g == nil || g.sql.upsert == "" {
+		return fmt.Errorf("%w: the Guard is nil or empty; get one from New", redlock.ErrInvalid)
+	}
 	if len(keys) == 0 {
 		return fmt.Errorf("%w: no keys to claim; name those that the lock holds", redlock.ErrInvalid)
 	}

@@ -27,6 +27,7 @@ func TestClaim(t *testing.T) {
 			"accepts equal and newer fences and refuses older": testOrder,
 			"one stale key undoes the transaction":             testStaleKeyAmongMany,
 			"fails without a live mutex":                       testNoLease,
+			"fails on a guard that is not from New":            testEmptyGuard,
 			"keys are bytes":                                   testKeysAreBytes,
 			"table names":                                      testTableNames,
 			"reads the published table format":                 testFormat,
@@ -185,6 +186,15 @@ func testNoLease(t *testing.T, f *fixture) {
 		})
 	}
 	f.wantRecorded(t, nil)
+}
+
+func testEmptyGuard(t *testing.T, f *fixture) {
+	ctx := f.nextHolder(t, "k")
+	for _, guard := range []*sqlfence.Guard{nil, {}} {
+		tx := f.begin(t)
+		wantError(t, guard.Claim(ctx, tx, "k"), redlock.ErrInvalid)
+		wantError(t, tx.Commit(), sql.ErrTxDone)
+	}
 }
 
 func testKeysAreBytes(t *testing.T, f *fixture) {
