@@ -47,8 +47,6 @@ func (l *ledger) transfer(ctx context.Context, id string, t transfer) error {
 	switch err := workResult(err); {
 	case err != nil:
 		return err
-	case decided.transfer != t:
-		return reusedKey(id)
 	case decided.declined != "":
 		return refuse(http.StatusUnprocessableEntity, "%s", decided.declined)
 	default:
@@ -73,8 +71,13 @@ func (l *ledger) decide(ctx context.Context, id string, t transfer) (entry, erro
 	var earlier *entry
 	var from, to int64
 	err := l.store.fenced(ctx, accounts, func(tx *sql.Tx) (err error) {
-		if earlier, err = findEntry(ctx, tx, id); earlier != nil || err != nil {
+		switch earlier, err = findEntry(ctx, tx, id); {
+		case err != nil:
 			return err
+		case earlier != nil && earlier.transfer != t:
+			return reusedKey(id) // which also undoes the claims: these accounts may not exist
+		case earlier != nil:
+			return nil
 		}
 		if from, err = readBalance(ctx, tx, t.From); err != nil {
 			return err

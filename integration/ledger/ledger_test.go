@@ -207,6 +207,22 @@ func TestAnOvertakenInstanceMovesNothing(t *testing.T) {
 	wantRetryable(t, l, l.transfer(overtaken.Context(), "id", transfer{"alice", "bob", 30}), sqlfence.ErrStale)
 }
 
+func TestARefusedTransferLeavesNoFence(t *testing.T) {
+	l := newLedger(t, redlocktest.New(t, 1))
+	rig.Must(t, l.transfer(t.Context(), "spent", transfer{"alice", "bob", 30}))
+	for id, status := range map[string]int{"spent": http.StatusConflict, "fresh": http.StatusNotFound} {
+		err := l.transfer(t.Context(), id, transfer{"nobody", "no-one", 1})
+		if refused, ok := errors.AsType[*refusal](err); !ok || refused.status != status {
+			t.Errorf("transfer %s = %v, want a %d", id, err, status)
+		}
+	}
+	var rows int
+	rig.Must(t, l.store.db.QueryRow("SELECT count(*) FROM fences").Scan(&rows))
+	if rows != 2 {
+		t.Errorf("there are %d fences, want only alice's and bob's", rows)
+	}
+}
+
 func TestOnlyTheWorkSaysWhetherMoneyMoved(t *testing.T) {
 	failed := errors.New("commit failed")
 	for _, c := range []struct{ fromDo, want error }{
