@@ -20,12 +20,14 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// program is the service's own main, with its arguments as environment variables.
-// It prints its process id first.
-var program = rig.NewWorker("ledger", func(variables []string) error {
-	for _, variable := range variables {
-		name, value, _ := strings.Cut(variable, "=")
-		if err := os.Setenv(name, value); err != nil {
+// program is the service's own main, with its arguments as environment variables
+// where they have that form. It prints its process id first.
+var program = rig.NewWorker("ledger", func(args []string) error {
+	os.Args = []string{"ledger"}
+	for _, arg := range args {
+		if name, value, isVariable := strings.Cut(arg, "="); !isVariable {
+			os.Args = append(os.Args, arg)
+		} else if err := os.Setenv(name, value); err != nil {
 			return err
 		}
 	}

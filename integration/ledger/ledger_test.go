@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -123,6 +124,18 @@ func TestPostgreSQLOnEmbeddedNodesIsRefused(t *testing.T) {
 	err := run(t.Context(), func(name string) string { return env[name] }, t.Output())
 	if err == nil || !strings.Contains(err.Error(), "needs REDLOCK_NODES") {
 		t.Errorf("run = %v, want it to ask for REDLOCK_NODES", err)
+	}
+}
+
+func TestAnArgumentIsRefusedRatherThanIgnored(t *testing.T) {
+	service := program.Start(t, "LEDGER_ADDR=127.0.0.1:0", "LEDGER_POSTGRES=", "REDLOCK_NODES=", "TMPDIR="+t.TempDir(), "--help")
+	_, err := service.ReadLine() // its process id
+	rig.Must(t, err)
+	if line, err := service.ReadLine(); !errors.Is(err, io.EOF) {
+		t.Fatalf("the service said %q (error %v), want it to exit", line, err)
+	}
+	if err := service.Wait(); err == nil {
+		t.Error("the service reported success")
 	}
 }
 

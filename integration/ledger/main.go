@@ -39,6 +39,10 @@ const (
 )
 
 func main() {
+	if len(os.Args) > 1 {
+		fmt.Fprintln(os.Stderr, "ledger takes no arguments; set LEDGER_ADDR, LEDGER_POSTGRES or REDLOCK_NODES")
+		os.Exit(2)
+	}
 	logging.Disable() // redlock already warns of a node that is down, and less often
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
