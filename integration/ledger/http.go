@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"regexp"
@@ -46,7 +45,7 @@ func (l *ledger) routes() http.Handler {
 func (l *ledger) putAccount(ctx context.Context, r *http.Request) (any, error) {
 	name := r.PathValue("name")
 	var a account
-	if err := decode(r.Body, &a); err != nil {
+	if err := decode(r.Body, fields{"balance": &a.Balance}); err != nil {
 		return nil, err
 	}
 	if err := cmp.Or(checkName("the account name", name), checkMoney("balance", a.Balance, 0)); err != nil {
@@ -67,11 +66,11 @@ func (l *ledger) getAccount(ctx context.Context, r *http.Request) (any, error) {
 
 func (l *ledger) postTransfer(ctx context.Context, r *http.Request) (any, error) {
 	id := r.Header.Get("Idempotency-Key")
-	if !idempotencyKey.MatchString(id) {
-		return nil, refuse(http.StatusBadRequest, "send an Idempotency-Key header of 1 to 128 printable ASCII characters")
+	if len(r.Header.Values("Idempotency-Key")) > 1 || !idempotencyKey.MatchString(id) {
+		return nil, refuse(http.StatusBadRequest, "send one Idempotency-Key header of 1 to 128 printable ASCII characters")
 	}
 	var t transfer
-	if err := decode(r.Body, &t); err != nil {
+	if err := decode(r.Body, fields{"from": &t.From, "to": &t.To, "amount": &t.Amount}); err != nil {
 		return nil, err
 	}
 	if err := cmp.Or(checkName("from", t.From), checkName("to", t.To), checkMoney("amount", t.Amount, 1)); err != nil {
@@ -103,25 +102,6 @@ func endpoint(success int, handle func(context.Context, *http.Request) (any, err
 		w.WriteHeader(status)
 		_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
 	}
-}
-
-func decode(body io.Reader, into any) error {
-	decoder := json.NewDecoder(body)
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(into)
-	if err == nil {
-		if _, err = decoder.Token(); errors.Is(err, io.EOF) {
-			return nil
-		}
-		err = cmp.Or(err, errors.New("more follows it"))
-	}
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return refuse(http.StatusRequestEntityTooLarge, "the body is over %d bytes", maxBodyBytes)
-	}
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return refuse(http.StatusBadRequest, "%s cannot be the JSON %s: names are strings, and money is a whole number", wrong.Field, wrong.Value)
-	}
-	return refuse(http.StatusBadRequest, "the body must be one JSON object: %v", err)
 }
 
 func checkName(field, name string) error {

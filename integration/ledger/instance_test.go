@@ -91,7 +91,7 @@ func (a api) send(method, path, id, body string) answer {
 		return answer{body: err.Error()}
 	}
 	if id != "" {
-		request.Header.Set("Idempotency-Key", id)
+		request.Header["Idempotency-Key"] = strings.Split(id, "\n") // a header for each line
 	}
 	response, err := a.client.Do(request)
 	if err != nil {

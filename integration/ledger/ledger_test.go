@@ -87,14 +87,18 @@ func testBadRequests(t *testing.T, a api) {
 		{``, 400, "one JSON object"},
 		{`from=x&to=y&amount=1`, 400, "one JSON object"},
 		{`[]`, 400, "one JSON object"},
-		{good + good, 400, "more follows"},
+		{`null`, 400, "one JSON object"},
+		{`{"from": "x", "to": "y", "amount": 1`, 400, "one JSON object"},
+		{`{"from": "x", "to": "y", "amount": 1, "amount": 90}`, 400, "amount is given twice"},
+		{`{"from": "x", "to": "y", "amount": 1, "Amount": 90}`, 400, "Amount"},
+		{good + good, 400, "one JSON object"},
 		{good + "}", 400, "one JSON object"},
 		{good + strings.Repeat(" ", maxBodyBytes), 413, "4096 bytes"},
 		{`{"from": "x", "to": "y", "sum": 1}`, 400, "sum"},
-		{`{"to": "y", "amount": 1}`, 400, "from must be"},
+		{`{"to": "y", "amount": 1}`, 400, "from is missing"},
 		{`{"from": "x", "to": "y\u0000", "amount": 1}`, 400, "to must be"},
 		{`{"from": "x", "to": "x", "amount": 1}`, 400, "same account"},
-		{`{"from": "x", "to": "y"}`, 400, "amount must be"},
+		{`{"from": "x", "to": "y"}`, 400, "amount is missing"},
 		{`{"from": "x", "to": "y", "amount": -1}`, 400, "amount must be"},
 		{`{"from": "x", "to": "y", "amount": 9223372036854775807}`, 400, "amount must be"},
 		{`{"from": "x", "to": "y", "amount": 1.5}`, 400, "whole number"},
@@ -104,12 +108,15 @@ func testBadRequests(t *testing.T, a api) {
 	} {
 		a.send("POST", "/transfers", "unspent", c.body).want(t, c.status, c.cause)
 	}
-	for _, id := range []string{"", "é", strings.Repeat("k", 129)} {
+	for _, id := range []string{"", "é", "one\nanother", strings.Repeat("k", 129)} {
 		a.send("POST", "/transfers", id, good).want(t, 400, "Idempotency-Key")
 	}
 	a.transfer("overflow", transfer{"x", "full", 1}).want(t, 422, "full would have more than")
 	a.send("PUT", "/accounts/x", "", `{"balance": 5}`).want(t, 409, "already exists")
 	a.send("PUT", "/accounts/z", "", `{"balance": -5}`).want(t, 400, "balance must be")
+	a.send("PUT", "/accounts/z", "", `{}`).want(t, 400, "balance is missing")
+	a.send("PUT", "/accounts/z", "", `{"balance": null}`).want(t, 400, "balance cannot be")
+	a.send("PUT", "/accounts/z", "", `null`).want(t, 400, "one JSON object")
 	a.send("PUT", "/accounts/a%20b", "", `{"balance": 5}`).want(t, 400, "account name")
 	a.send("GET", "/accounts/%00", "", "").want(t, 400, "account name")
 	a.send("GET", "/accounts/z", "", "").want(t, 404, "no account")
