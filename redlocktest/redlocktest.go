@@ -10,7 +10,8 @@
 // [redlock.WithMaxTTL] puts on a lock's TTL included.
 //
 // They imitate Redis, so they show how your code treats a busy lock, an outage or
-// a lost lease, and nothing about the safety or speed of a deployment.
+// a lost lease, and nothing about the safety or speed of a deployment. Each command
+// looks at every held key, so with thousands held at once they miss the node timeout.
 package redlocktest
 
 import (
