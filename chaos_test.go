@@ -110,8 +110,8 @@ func chaosDuration(t *testing.T) time.Duration {
 	if err != nil || duration <= 0 {
 		t.Fatalf("REDLOCK_CHAOS_DURATION=%q: want a positive time with a unit, such as 15m", text)
 	}
-	if deadline, ok := t.Deadline(); ok && time.Until(deadline) < duration {
-		t.Fatalf("REDLOCK_CHAOS_DURATION=%s is longer than go test allows: add -timeout 0", text)
+	if deadline, ok := t.Deadline(); ok && time.Until(deadline) < 2*duration { // each run also starts, finishes its round and is judged
+		t.Fatalf("REDLOCK_CHAOS_DURATION=%s may take longer than go test allows: add -timeout 0", text)
 	}
 	return duration
 }
