@@ -138,12 +138,13 @@ func (w *wait) tryOutsideLine(keys []script.Key) ([]*hold, error) {
 }
 
 // try makes one attempt. It returns the keys that it got, and an error only if the wait is over.
+// MaxWait does not cut it short: on an overloaded key every head is near its limit, and none would get in.
 func (w *wait) try(keys []script.Key, ticket string) (won []*hold, err error) {
 	a := attempt{lock: w.lock, keys: keys, ticket: ticket}
 	if w.lock.mode.Permits() > 0 {
-		won, err = a.runForAnySeat(w.patience)
+		won, err = a.runForAnySeat(w.ctx)
 	} else {
-		won, err = a.run(w.patience)
+		won, err = a.run(w.ctx)
 	}
 	if err != nil {
 		err = w.lostRound(a.lost, err)

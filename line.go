@@ -66,6 +66,8 @@ type place struct {
 	standing bool          // the nodes may have its ticket
 	woken    nodeSet       // the nodes that have said "your turn" since it last asked
 	nudged   bool          // a wake-up may have been missed
+	// behindHolder is set before it becomes the head, if the last one has just got the key to itself.
+	behindHolder bool
 }
 
 // enter puts a waiter at the end of a key's line.
@@ -123,8 +125,8 @@ func (ls *lines) leave(p *place, won bool) {
 		if won || p.standing {
 			ls.register(next)
 			ls.client.notify(ls.client.everyNode(), script.Op{Verb: script.Stand, Hold: &next.hold}, nil)
-			next.nudged = !won || p.hold.Mode != script.Exclusive
 		}
+		next.behindHolder = won && p.hold.Mode == script.Exclusive
 		signal(next.signal)
 	}
 	ls.stepOut(p)

@@ -23,23 +23,23 @@ func (w *wait) waitInLine(key *script.Key, tried bool) (h *hold, err error) {
 		ls.leave(p, h != nil)
 	}()
 	if !isHead {
-		known, err := w.follow(p)
-		if err != nil {
+		if err := w.follow(p); err != nil {
 			return nil, err
 		}
-		tried = tried || known
+		// A new head tries at once, since the line's reason may be stale and its own time short.
+		tried = p.behindHolder
 	}
 	if !tried {
-		// With no ticket, so that a key that is free costs one round and leaves no place to clear.
-		if h, err := w.tryFrom(p, ""); h != nil || err != nil {
+		// It takes no place first, so that a key that is free costs one round and leaves nothing to clear.
+		if h, err := w.tryFrom(p); h != nil || err != nil {
 			return h, err
 		}
 	}
 	return w.lead(p)
 }
 
-// follow waits, with no I/O, until p is the head. It reports whether the key is known to need a wait.
-func (w *wait) follow(p *place) (bool, error) {
+// follow waits, with no I/O, until p is the head.
+func (w *wait) follow(p *place) error {
 	ls := &w.lock.client.lines
 	for {
 		ls.mu.Lock()
@@ -62,7 +62,7 @@ func (w *wait) follow(p *place) (bool, error) {
 			err = w.failed(cmp.Or(w.reason, w.lock.client.everyNodeFailed(errNoReply)))
 		}
 		if err != nil || isHead {
-			return reason != nil, err
+			return err
 		}
 		select {
 		case <-p.signal:
@@ -100,15 +100,15 @@ func (w *wait) lead(p *place) (*hold, error) {
 			return nil, err
 		}
 		if ready {
-			if h, err := w.tryFrom(p, p.hold.Ticket); h != nil || err != nil {
+			if h, err := w.tryFrom(p); h != nil || err != nil {
 				return h, err
 			}
 		}
 	}
 }
 
-func (w *wait) tryFrom(p *place, ticket string) (*hold, error) {
-	won, err := w.try([]script.Key{*p.hold.Key}, ticket)
+func (w *wait) tryFrom(p *place) (*hold, error) {
+	won, err := w.try([]script.Key{*p.hold.Key}, p.hold.Ticket)
 	if len(won) == 0 {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -247,4 +248,31 @@ func (o *occupancy) wantPeak(t *testing.T, want int) {
 	if got := o.peak(); got != want {
 		t.Fatalf("%d were inside at once; want %d", got, want)
 	}
+}
+
+// Callers with one limit arrive faster than a round trip, so each reaches the head with less than
+// that left. Some must get the lock all the same, and the outage must not be remembered for ever.
+func TestSteadyStreamOfImpatientWaitersRecoversFromAnOutage(t *testing.T) {
+	t.Parallel()
+	bed := newTestbedOf(t, 1, rig.Config{})
+	client, proxies := bed.proxiedClient()
+	lock := client.Mutex("k", redlock.WithMaxWait(300*time.Millisecond))
+	var granted, refused atomic.Int64
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	arrive := func() {
+		callers.Go(func() {
+			if lock.Do(t.Context(), doNothing) == nil {
+				granted.Add(1)
+			} else {
+				refused.Add(1)
+			}
+		})
+	}
+
+	proxies[0].Cut()
+	rig.Eventually(t, "the line has turned over", func() bool { arrive(); return refused.Load() > 30 })
+	proxies.heal(t)
+	proxies[0].DelayReplies(50 * time.Millisecond)
+	rig.Eventually(t, "callers get the lock again", func() bool { arrive(); return granted.Load() > 20 })
 }
