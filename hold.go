@@ -79,9 +79,14 @@ func (h *hold) lapse(now instant) error {
 		return keyError(ErrLost, h.Key.Name, "was held for as long as WithMaxHold allows")
 	case !h.until.passed(now):
 		return nil
-	case h.trouble != nil:
+	}
+	trouble := h.trouble
+	if trouble == nil && h.renewal != nil {
+		trouble = h.renewal.round.failure()
+	}
+	if trouble != nil {
 		// As text only: ErrNoQuorum from Do must mean that the function never ran.
-		return keyError(ErrLost, h.Key.Name, "ran out, and renewing it failed with "+h.trouble.Error())
+		return keyError(ErrLost, h.Key.Name, "ran out, and renewing it failed with "+trouble.Error())
 	}
 	return keyError(ErrLost, h.Key.Name, "ran out before it was renewed")
 }
