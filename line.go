@@ -68,6 +68,7 @@ type place struct {
 	nudged   bool          // a wake-up may have been missed
 	// behindHolder is set before it becomes the head, if the last one has just got the key to itself.
 	behindHolder bool
+	verdict      error // a failure of an earlier head that no retry can mend
 }
 
 // enter puts a waiter at the end of a key's line.
@@ -141,12 +142,19 @@ func (ls *lines) leave(p *place, won bool) {
 func (ls *lines) passOn(p *place, reason error) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if p.line.head != p {
+	if p.line.head != p || p.verdict != nil {
 		return
 	}
-	p.line.inform(reason)
-	for e := p.line.followers.Front(); e != nil && beyondRetry(reason); e = e.Next() {
-		signal(e.Value.(*place).signal)
+	if !beyondRetry(reason) {
+		p.line.inform(reason)
+		return
+	}
+	// This ends waits outright, so it is kept from those who come later, or need other commands.
+	for e := p.line.followers.Front(); e != nil; e = e.Next() {
+		if follower := e.Value.(*place); follower.hold.Mode == p.hold.Mode {
+			follower.verdict = reason
+			signal(follower.signal)
+		}
 	}
 }
 

@@ -44,7 +44,7 @@ func (w *wait) follow(p *place) error {
 	for {
 		ls.mu.Lock()
 		l := p.line
-		reason, isHead := l.reason, l.head == p
+		reason, isHead := cmp.Or(p.verdict, l.reason), l.head == p
 		if reason == nil && l.informed == nil {
 			l.informed = make(chan struct{})
 		}
