@@ -89,8 +89,13 @@ func TestBoundsRenewalsPassABacklog(t *testing.T) {
 		short := s.acquire("short", WithTTL(2*time.Second))
 		synctest.Wait()
 		s.set(manner{perOp: milli / 2}, 0, 1, 2, 3, 4) // the releases will take twice that TTL
+		s.set(manner{perOp: milli / 2, refuse: true}, 4)
 		for _, lease := range leases {
 			go lease.Release()
+		}
+		time.Sleep(3 * time.Second)
+		if s.sent(4, script.Repair) == 0 {
+			t.Error("no repair has passed the backlog")
 		}
 		time.Sleep(defaultTTL)
 		s.is("the lease", short.Err(), nil)

@@ -41,7 +41,7 @@ type lane struct {
 
 	// Guarded by client.queues.
 	queue    []*round
-	renewals []*round // these go ahead of the queue, so that no backlog can cost a lease
+	renewals []*round // these and repairs go ahead of the queue, so that no backlog can cost a lease
 	stopped  bool
 
 	// Owned by the goroutine.
@@ -68,7 +68,7 @@ func (l *lane) patience() time.Duration {
 // push queues a request. The caller holds client.queues.
 func (l *lane) push(r *round) error {
 	queue := &l.queue
-	if r.op.Verb == script.Extend {
+	if r.op.Verb == script.Extend || r.op.Verb == script.Repair {
 		queue = &l.renewals
 	}
 	switch {
