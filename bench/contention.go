@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
@@ -46,7 +47,7 @@ func (b *bench) hotKey() error {
 				inTime.Add(1)
 			}
 			if inside.Add(1) > 1 {
-				return errTwoHolders
+				return errors.Join(errTwoHolders, unlock())
 			}
 			time.Sleep(time.Millisecond)
 			inside.Add(-1)

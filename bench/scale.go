@@ -146,6 +146,9 @@ func (b *bench) hungNodes() error {
 		rows = append(rows, row(name, values...))
 		return err
 	}
+	if _, err := loadFor(l, b.turn); err != nil { // to warm up
+		return err
+	}
 	if err := phase("healthy"); err != nil {
 		return err
 	}

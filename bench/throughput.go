@@ -75,7 +75,7 @@ func (b *bench) uncontended(servers []*rig.Server, callers int, contenders ...co
 	})
 }
 
-// floor is the least that any lock could cost: for all callers at once, one pipeline of SET NX to
+// floor is a lock stripped to its two commands: for all callers at once, one pipeline of SET NX to
 // each node and then one of DEL, with no token check, fence or renewal.
 func (b *bench) floor(callers int) entrant {
 	return entrant{name: "floor", turn: func() ([]float64, error) {
