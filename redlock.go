@@ -98,7 +98,8 @@ func (c *Client) start() {
 
 // Close ends open leases and waits with [ErrClosed], sends the releases that are pending, and stops
 // every goroutine. The keys of leases still open are left to expire, because their work may still
-// be running. Calling it again does nothing.
+// be running. Calling it again does nothing. (While a node is down, go-redis has a goroutine of its
+// own that may take another second to end.)
 func (c *Client) Close() error {
 	if c == nil { // a deferred Close after an Open that failed
 		return nil
