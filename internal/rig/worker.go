@@ -66,7 +66,8 @@ func (w Worker) Start(tb testing.TB, args ...string) *WorkerProcess {
 	tb.Cleanup(func() { _ = pipe.Close() })
 
 	cmd := exec.Command(self, args...)
-	cmd.Env = append(os.Environ(), workerVariable+"="+w.name)
+	// A worker that is killed never reports its data races in an exit status, so it stops at the first.
+	cmd.Env = append(os.Environ(), workerVariable+"="+w.name, "GORACE=halt_on_error=1")
 	cmd.Stdout, cmd.Stderr = childEnd, tb.Output()
 	stdin, err := cmd.StdinPipe()
 	Must(tb, err)
