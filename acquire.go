@@ -91,7 +91,9 @@ func (w *wait) fill(lease *Lease) error {
 		if err := w.failed(err); err != nil {
 			return err
 		}
-		w.rest()
+		if w.rest(); w.patience.Err() != nil {
+			return w.giveUp()
+		}
 	}
 }
 
@@ -140,7 +142,7 @@ func (w *wait) tryOutsideLine(keys []script.Key) ([]*hold, error) {
 // try makes one attempt. It returns the keys that it got, and an error only if the wait is over.
 // MaxWait does not cut it short: on an overloaded key every head is near its limit, and none would get in.
 func (w *wait) try(keys []script.Key, ticket string) (won []*hold, err error) {
-	a := attempt{lock: w.lock, keys: keys, ticket: ticket}
+	a := attempt{lock: w.lock, keys: keys, ticket: ticket, patience: w.patience}
 	if w.lock.mode.Permits() > 0 {
 		won, err = a.runForAnySeat(w.ctx)
 	} else {
@@ -157,7 +159,7 @@ func (w *wait) refresh() error {
 	if len(w.held) < 2 || w.reason == nil {
 		return nil
 	}
-	return w.lock.client.keeper.extend(w.patience, w.held)
+	return w.lock.client.keeper.extend(w.ctx, w.held)
 }
 
 // bind completes a lease with its fresh holds, unless one of its keys is already lost.

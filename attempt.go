@@ -14,6 +14,8 @@ type attempt struct {
 	keys   []script.Key
 	ticket string // the place in line that it is made from, if any
 	seat   int    // the permit that it asks for
+	// patience bounds the wait for room among the requests in flight, before anything is sent.
+	patience context.Context
 
 	holds  []*hold
 	rounds []*round // the latest for each hold
@@ -27,8 +29,10 @@ var errTooLate = errors.New("a majority's replies came after the validity had pa
 // rest are rolled back, whatever has become of ctx.
 func (a *attempt) run(ctx context.Context) ([]*hold, error) {
 	c := a.lock.client
-	if err := c.inFlight.Acquire(ctx, int64(len(a.keys))); err != nil {
-		return nil, err
+	if !c.inFlight.TryAcquire(int64(len(a.keys))) {
+		if err := c.inFlight.Acquire(a.patience, int64(len(a.keys))); err != nil {
+			return nil, err
+		}
 	}
 	defer c.inFlight.Release(int64(len(a.keys)))
 

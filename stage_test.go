@@ -27,6 +27,7 @@ type manner struct {
 	delay   time.Duration
 	perOp   time.Duration
 	refuse  bool
+	busyKey string // refused whatever refuse says
 	failure error
 }
 
@@ -55,7 +56,7 @@ func (l *scriptedLink) exchange(ops []*script.Op, answers []answer) (bool, error
 		return false, m.failure
 	}
 	for i, op := range ops {
-		if !m.refuse {
+		if !m.refuse && op.Hold.Key.Name != m.busyKey {
 			answers[i].Number = max(op.Number, 1)
 		}
 	}
@@ -75,6 +76,8 @@ func newStage(t *testing.T, opts ...Option) *stage {
 		s.links = append(s.links, &scriptedLink{sent: make(map[script.Verb]int)})
 		s.addNode(fmt.Sprint("node", i), nil).addLane(s.links[i])
 	}
+	// Scripted nodes have no pub/sub, so the listener only seems to be running, and waiters poll.
+	s.lines.listener = listener{stop: func() {}, idleTimer: time.AfterFunc(time.Hour, func() {})}
 	s.Client.start()
 	t.Cleanup(func() { s.Close() })
 	return s

@@ -192,6 +192,30 @@ func TestTimingFollowersShareTheirHeadsFirstFailure(t *testing.T) {
 	}
 }
 
+func TestTimingATryThatOutlastsMaxWaitStillWins(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.set(manner{delay: 100 * milli, busyKey: "b"}, 0, 1, 2, 3, 4)
+		time.AfterFunc(50*milli, func() { s.set(manner{delay: 100 * milli}, 0, 1, 2, 3, 4) })
+		_, err := s.MultiMutex([]string{"a", "b"}, WithMaxWait(250*milli)).Acquire(s.t.Context())
+		s.is("after a refusal, a place in line, a try and a renewal", err, nil)
+		if took := time.Since(s.start); took < 400*milli {
+			t.Errorf("it took %v, so it did not outlast its limit", took)
+		}
+	})
+}
+
+func TestTimingMaxWaitBoundsTheWaitForRoom(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.set(manner{delay: 100 * milli, refuse: true}, 0, 1, 2, 3, 4)
+		time.AfterFunc(50*milli, func() { s.set(manner{delay: 100 * milli}, 0, 1, 2, 3, 4) })
+		// Others take all the room as soon as the waiter has heard that it is its turn.
+		time.AfterFunc(150*milli, func() { _ = s.inFlight.Acquire(context.Background(), maxInFlight) })
+		_, err := s.Mutex("k", WithMaxWait(time.Second)).Acquire(s.t.Context())
+		s.is("the waiter", err, ErrBusy)
+		s.at("it gave up", time.Now(), time.Second)
+	})
+}
+
 func TestTimingAReleaseIsRetriedForOneTTL(t *testing.T) {
 	onStage(t, func(s *stage) {
 		lease := s.acquire("k")
