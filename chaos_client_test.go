@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/rig"
 	"github.com/redlock/redlock/internal/rig/bank"
 	"github.com/redlock/redlock/internal/rig/history"
 )
@@ -19,18 +21,15 @@ const chaosPermits = 2
 
 // A chaosClient is a client whose every lease goes into the bank's history.
 type chaosClient struct {
-	id    int
-	locks *redlock.Client
-	bank  bank.Conn
-	nodes []redis.UniversalClient
-
-	// drifting means that Until is on a clock of the client's own, so the
-	// history can only have the moments at which Err said that all was well.
-	drifting bool
+	id        int
+	locks     *redlock.Client
+	bank      bank.Conn
+	nodes     []redis.UniversalClient
+	clockRate float64 // as given to WithSkewedClock
 }
 
 func newChaosClient(id int, bankAddr string, nodes []*redis.Options, opts ...redlock.Option) (c *chaosClient, err error) {
-	c = &chaosClient{id: id}
+	c = &chaosClient{id: id, clockRate: 1}
 	if c.bank, err = bank.Dial(bankAddr); err != nil {
 		return nil, err
 	}
@@ -103,12 +102,10 @@ func chaosFences(lease *redlock.Lease, keys []string) (fences map[string]int64, 
 
 // observe moves the end of the hold out to what the lease promises now.
 func (h *chaosHold) observe() {
-	promised := bank.Now()
-	if !h.client.drifting {
-		promised += time.Until(h.lease.Until())
-	}
+	now := bank.Now()
+	left := h.lease.Until().Sub(h.client.locks.Now()) // on the client's own clock
 	if h.lease.Err() == nil {
-		h.To = max(h.To, promised)
+		h.To = max(h.To, now+time.Duration(float64(left)/h.client.clockRate))
 	}
 }
 
@@ -129,4 +126,28 @@ func (h *chaosHold) release() error {
 		return err
 	}
 	return nil
+}
+
+// A holder that is stopped, killed or caught by a fault reports nothing more,
+// so its first entry must already reach to the true end of its validity.
+func TestHoldIsRecordedToItsTrueEndAtAnyClockRate(t *testing.T) {
+	t.Parallel()
+	const ttl, validity = 100 * time.Hour, 99*time.Hour - 2*time.Millisecond
+	nodes := []*redis.Options{{Addr: newTestbedOf(t, 1, rig.Config{}).servers[0].Addr}}
+	for _, rate := range []float64{0.5, 1, 2} {
+		books := bank.Start(t)
+		skew := redlock.WithSkewedClock(rate, func() time.Duration { return 0 })
+		c, err := newChaosClient(0, books.Addr, nodes, unguarded(skew, redlock.WithTTL(ttl))...)
+		rig.Must(t, err)
+		t.Cleanup(c.close)
+		c.clockRate = rate
+
+		hold, err := c.acquire(patientContext(t), history.Mutex, "k")
+		rig.Must(t, err)
+		entry, want := books.History().Holds[0], time.Duration(float64(validity)/rate)
+		if got := entry.To - entry.From; got > want || got < want-(bank.Now()-entry.Asked) {
+			t.Errorf("at rate %v the hold is recorded for %v; want %v, less the time to acquire it", rate, got, want)
+		}
+		rig.Must(t, hold.release())
+	}
 }

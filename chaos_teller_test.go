@@ -110,7 +110,7 @@ func newTellerClient(orders func() *tellerOrders) (*chaosClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	client.drifting = first.ClockRate != 1
+	client.clockRate = first.ClockRate
 	return client, nil
 }
 

@@ -14,3 +14,6 @@ func WithSkewedClock(rate float64, wallOffset func() time.Duration) Option {
 		return nil
 	})
 }
+
+// Now reads the clock that [Lease.Until] is on.
+func (c *Client) Now() time.Time { return c.now().mono }
