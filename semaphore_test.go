@@ -185,7 +185,12 @@ func TestPermitsFreedTogetherAdmitAsManyWaiters(t *testing.T) {
 	for _, w := range waiters[:3] {
 		w.granted()
 	}
-	bed.waitMembers(holdersOfK, 2*4)
+	// Not on every server: a waiter may reach the last one before the release that freed its permit.
+	status, err := clients[0].Inspect(t.Context(), "k")
+	rig.Must(t, err)
+	if status.PermitsInUse != 4 {
+		t.Fatalf("%d permits are in use; want all 4", status.PermitsInUse)
+	}
 	waiters[3].wantWaiting()
 	rig.Must(t, holders[3].Release())
 	wantServedInOrder(t, waiters[3:]...)
