@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -40,6 +41,12 @@ func TestMain(m *testing.M) {
 	binary = filepath.Join(dir, "redlock")
 	if output, err := exec.Command("go", "build", "-buildvcs=false", "-o", binary, ".").CombinedOutput(); err != nil {
 		panic(fmt.Sprintf("%v: %s", err, output))
+	}
+	// Children inherit a signal that is ignored, as under nohup or "&", but not one that is caught.
+	for _, sig := range forwardedSignals {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
 	}
 	// The tests mostly wait for TTLs. A -parallel flag, parsed later, still wins.
 	if err := flag.Set("test.parallel", "8"); err != nil {
