@@ -100,13 +100,11 @@ func chaosFences(lease *redlock.Lease, keys []string) (fences map[string]int64, 
 	return fences, nil
 }
 
-// observe moves the end of the hold out to what the lease promises now.
+// observe moves the end of the hold out to the lease's Until, even if that has passed.
 func (h *chaosHold) observe() {
 	now := bank.Now()
 	left := h.lease.Until().Sub(h.client.locks.Now()) // on the client's own clock
-	if h.lease.Err() == nil {
-		h.To = max(h.To, now+time.Duration(float64(left)/h.client.clockRate))
-	}
+	h.To = max(h.To, now+time.Duration(float64(left)/h.client.clockRate))
 }
 
 // report brings the entry up to date.
@@ -149,5 +147,24 @@ func TestHoldIsRecordedToItsTrueEndAtAnyClockRate(t *testing.T) {
 			t.Errorf("at rate %v the hold is recorded for %v; want %v, less the time to acquire it", rate, got, want)
 		}
 		rig.Must(t, hold.release())
+	}
+}
+
+// A holder that wakes from a pause finds its lease over, but perhaps renewed since its last report.
+func TestHoldThatEndedUnseenIsRecordedToThatEnd(t *testing.T) {
+	t.Parallel()
+	books := bank.Start(t)
+	c, err := newChaosClient(0, books.Addr, []*redis.Options{{Addr: newTestbedOf(t, 1, rig.Config{}).servers[0].Addr}}, unguarded()...)
+	rig.Must(t, err)
+	t.Cleanup(c.close)
+	hold, err := c.acquire(patientContext(t), history.Mutex, "k")
+	rig.Must(t, err)
+	hold.To = 0 // as if all its validity had come after the last report
+
+	stillValid := bank.Now()
+	rig.Must(t, c.locks.Close())
+	rig.Must(t, hold.report())
+	if got := books.History().Holds[0].To; got < stillValid-(bank.Now()-stillValid) {
+		t.Errorf("the hold is recorded until %v; want %v, less the time to record it", got, stillValid)
 	}
 }
