@@ -189,6 +189,12 @@ func (b *chaosBench) missingProgress(since time.Duration, tellers []*chaosDesk) 
 func (b *chaosBench) awaitRecovery() {
 	b.t.Helper()
 	b.awaitProgress(b.desks...)
+	// A teller that used it would have a voter to itself, which no lock survives.
+	keys, err := b.spare.Admin.Keys(b.t.Context(), "*").Result()
+	rig.Must(b.t, err)
+	if len(keys) > 0 {
+		b.t.Fatalf("the rig let a teller reach the spare server, which has %q", keys)
+	}
 }
 
 func (b *chaosBench) stopWork() {

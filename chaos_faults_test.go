@@ -197,6 +197,7 @@ func (b *chaosBench) failover() func() {
 		b.voters[voter], b.spare = replica, master
 		for _, desk := range b.desks {
 			link := &desk.links[voter]
+			link.Cut() // or a teller that wakes with the old address would find a second master there
 			link.Proxy = rig.StartProxy(b.t, replica.Addr)
 			if link.impairment != nil {
 				link.impairment(link.Proxy)
