@@ -186,9 +186,7 @@ func TestPermitsFreedTogetherAdmitAsManyWaiters(t *testing.T) {
 		w.granted()
 	}
 	// Not on every server: a waiter may reach the last one before the release that freed its permit.
-	status, err := clients[0].Inspect(t.Context(), "k")
-	rig.Must(t, err)
-	if status.PermitsInUse != 4 {
+	if status := mustInspect(t, clients[0], "k"); status.PermitsInUse != 4 {
 		t.Fatalf("%d permits are in use; want all 4", status.PermitsInUse)
 	}
 	waiters[3].wantWaiting()
