@@ -3,7 +3,7 @@ package redlock
 import "time"
 
 // StopPolling takes away the poll, which hides lost wake-ups, from a client that is not yet in use.
-func StopPolling(c *Client) { c.lines.pollEvery(time.Hour) }
+func StopPolling(c *Client) { c.lines.PollEvery(time.Hour) }
 
 // Queued returns how many of the client's goroutines are in line for key. The nodes see only the
 // first, so a test has no other way to know that the rest have arrived.

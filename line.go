@@ -37,10 +37,10 @@ type lines struct {
 func (ls *lines) init(c *Client) {
 	ls.client, ls.clientID = c, fmt.Sprintf("%016d", rand.Int64N(1e16))
 	ls.byKey, ls.byTicket = make(map[string]*line), make(map[string]*place)
-	ls.pollEvery(pollInterval)
+	ls.PollEvery(pollInterval)
 }
 
-func (ls *lines) pollEvery(interval time.Duration) {
+func (ls *lines) PollEvery(interval time.Duration) {
 	ls.poll, ls.placeMillis = interval, script.Millis(pollsPerPlace*interval)
 }
 
@@ -199,4 +199,19 @@ func (ls *lines) firstContended(keys []script.Key, mode script.Mode) (int, error
 		}
 	}
 	return len(keys), nil
+}
+
+func (ls *lines) Waiting(key string) int {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if l := ls.byKey[key]; l != nil {
+		return 1 + l.followers.Len()
+	}
+	return 0
+}
+
+func (ls *lines) Entries() int {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	return len(ls.byKey) + len(ls.byTicket)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/script"
+	"github.com/redlock/redlock/internal/seam"
 )
 
 // The limits past which an argument is ErrInvalid.
@@ -68,6 +69,7 @@ type config struct {
 	logger      *slog.Logger // nil for whatever slog.Default is at the time
 	observer    func(context.Context, Event)
 	now         clock
+	env         seam.Env
 }
 
 func newConfig(nodes int, opts []Option) (config, error) {
@@ -88,6 +90,15 @@ func newConfig(nodes int, opts []Option) (config, error) {
 		}
 		if err := opt.applyToClient(&c); err != nil {
 			return c, err
+		}
+		if opt, ok := opt.(seam.Option); ok {
+			opt.ChangeEnv(&c.env)
+		}
+	}
+	if now := c.env.Now; now != nil {
+		c.now = func() instant {
+			mono, wall := now()
+			return instant{mono, wall}
 		}
 	}
 	switch {

@@ -63,6 +63,9 @@ func newClient(config config) *Client {
 	c := &Client{config: config, inFlight: semaphore.NewWeighted(maxInFlight), closing: make(chan struct{})}
 	c.keeper.client, c.keeper.kick = c, make(chan struct{}, 1)
 	c.lines.init(c)
+	if c.env.OnLines != nil {
+		c.env.OnLines(&c.lines)
+	}
 	c.timers.New = func() any { return time.NewTimer(time.Hour) }
 	return c
 }
