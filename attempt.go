@@ -4,39 +4,57 @@ import (
 	"context"
 	"errors"
 
+	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
 )
 
 // An attempt is one try for some keys of a lock, with a fresh token, so that a late release of one
 // attempt cannot free the next.
 type attempt struct {
-	lock   *Lock
-	keys   []script.Key
-	ticket string // the place in line that it is made from, if any
-	seat   int    // the permit that it asks for
-	// patience bounds the wait for room among the requests in flight, before anything is sent.
-	patience context.Context
+	dispatcher *dispatcher
+	lock       *lockSpec
+	keys       []script.Key
+	ticket     string // the place in line that it is made from, if any
+	permit     int    // the number of the permit that it asks for
+	// waitCtx bounds the wait for room among the requests in flight, before anything is sent.
+	waitCtx context.Context
 
-	holds  []*hold
-	rounds []*round // the latest for each hold
-	// lost is the round that stopped the attempt, unless something else did.
-	lost *round
+	grants []*grant
+	rounds []*round // the latest for each grant
+	// stoppedBy is the round that stopped the attempt, unless something else did.
+	stoppedBy *round
 }
 
 var errTooLate = errors.New("a majority's replies came after the validity had passed; use a longer TTL")
 
-// run returns holds on the keys before the first that it could not get, and why it could not. The
+// try makes one attempt, as a part of w. It returns the keys that it got, and an error only if the wait
+// is over. MaxWait does not cut it short: on an overloaded key every head is near its limit, and none
+// would get in.
+func try(w *wait, lock *lockSpec, keys []script.Key, ticket string) (won []*grant, err error) {
+	a := attempt{dispatcher: w.dispatcher, lock: lock, keys: keys, ticket: ticket, waitCtx: w.waitCtx}
+	if lock.mode.Permits() > 0 {
+		won, err = a.runForAnyPermit(w.ctx)
+	} else {
+		won, err = a.run(w.ctx)
+	}
+	if err != nil {
+		err = w.failedIn(a.stoppedBy, err)
+	}
+	return won, err
+}
+
+// run returns grants of the keys before the first that it could not get, and why it could not. The
 // rest are rolled back, whatever has become of ctx.
-func (a *attempt) run(ctx context.Context) ([]*hold, error) {
-	c := a.lock.client
-	if !c.inFlight.TryAcquire(int64(len(a.keys))) {
-		if err := c.inFlight.Acquire(a.patience, int64(len(a.keys))); err != nil {
+func (a *attempt) run(ctx context.Context) ([]*grant, error) {
+	d := a.dispatcher
+	if !d.inFlight.TryAcquire(int64(len(a.keys))) {
+		if err := d.inFlight.Acquire(a.waitCtx, int64(len(a.keys))); err != nil {
 			return nil, err
 		}
 	}
-	defer c.inFlight.Release(int64(len(a.keys)))
+	defer d.inFlight.Release(int64(len(a.keys)))
 
-	start := c.now()
+	start := d.now()
 	proposal, err := start.proposal()
 	if err != nil {
 		return nil, err
@@ -52,91 +70,137 @@ func (a *attempt) run(ctx context.Context) ([]*hold, error) {
 	case won == 0:
 	case ctx.Err() != nil: // in a race with a grant, cancellation wins
 		won, err = 0, ctx.Err()
-	case a.holds[0].until.passed(c.now()):
-		won, err = 0, c.everyNodeFailed(errTooLate)
+	case a.grants[0].until.passed(d.now()):
+		won, err = 0, d.everyNodeFailed(errTooLate)
 	}
-	for _, h := range a.holds[won:] {
-		c.withdraw(&h.stake, nil)
+	for _, g := range a.grants[won:] {
+		d.release(&g.token, nil)
 	}
-	return a.holds[:won], err
+	return a.grants[:won], err
 }
 
 func (a *attempt) ask(start instant, proposal int64) {
-	c, config := a.lock.client, a.lock.config
-	valid := validity(config.ttl, c.drift)
-	value := script.NewValue(config.millis, config.label)
-	a.holds, a.rounds = make([]*hold, len(a.keys)), make([]*round, len(a.keys))
+	d, config := a.dispatcher, a.lock.config
+	valid := validity(config.ttl, d.drift)
+	value := script.NewValue(d.env.Random(), config.millis, config.label)
+	a.grants, a.rounds = make([]*grant, len(a.keys)), make([]*round, len(a.keys))
 	for i := range a.keys {
-		h := &hold{until: start.add(valid)}
-		h.ttl = config.ttl
-		h.Hold = script.Hold{Key: &a.keys[i], Mode: a.lock.mode, Seat: a.seat, Value: value, Millis: config.millis, Ticket: a.ticket}
-		r := c.newRound(h.op(script.Acquire, proposal), contest, start, valid).awaited()
-		r.stake = &h.stake
-		a.holds[i], a.rounds[i] = h, r
+		g := &grant{until: start.add(valid)}
+		g.ttl = config.ttl
+		g.Args = script.Args{Key: &a.keys[i], Mode: a.lock.mode, Permit: a.permit, Value: value, Millis: config.millis, Ticket: a.ticket}
+		r := d.newRound(g.op(script.Acquire, proposal), acquireRule, start, valid).awaited()
+		r.token = &g.token
+		a.grants[i], a.rounds[i] = g, r
 	}
-	c.send(c.everyNode(), a.rounds...)
+	d.send(d.everyNode(), a.rounds...)
 }
 
-// await returns how many of the first n rounds were carried before one was not, and why it was not.
+// await returns how many of the first n rounds were accepted before one was not, and why it was not.
 func (a *attempt) await(ctx context.Context, n int) (int, error) {
 	for i, r := range a.rounds[:n] {
-		verdict, err := r.wait(ctx)
-		if verdict == carried {
+		verdict, err := a.dispatcher.await(ctx, r)
+		if verdict == accepted {
 			continue
 		}
-		a.lost = r
+		a.stoppedBy = r
 		if err != nil {
 			return i, err
 		}
-		return i, r.refusal(verdict)
+		return i, a.dispatcher.refusal(r, verdict)
 	}
 	return n, nil
 }
 
-// refusal is the error for a request for a lock that was not carried.
-func (r *round) refusal(v verdict) error {
-	if v == refused && r.op.Verb != script.WriteBack {
-		return busy(r.op.Hold)
-	}
-	return r.failure()
-}
-
-func busy(h *script.Hold) error {
-	if h.Mode.Permits() > 0 {
-		return keyError(ErrBusy, h.Key.Name, "has no permit free, or is held as another kind or size of lock, or others are ahead in line")
-	}
-	return keyError(ErrBusy, h.Key.Name, "is held, or others are ahead in line")
-}
-
-// writeBack chooses the fences of the first n holds, which are granted. Where the nodes' counters
-// disagree it starts a second round to put the fence on a majority, and reports that it did.
+// writeBack chooses the fences of the first n keys, which a majority has granted. Where the nodes'
+// counters disagree it starts a second round to put the fence on a majority, and reports that it did.
 func (a *attempt) writeBack(n int) (started bool) {
 	if a.lock.mode != script.Exclusive {
 		return false
 	}
-	c := a.lock.client
-	for i, h := range a.holds[:n] {
-		grants := a.rounds[i]
+	d := a.dispatcher
+	for i, g := range a.grants[:n] {
+		acquire := a.rounds[i]
 		var settled bool
-		grants.mu.Lock()
-		h.fence, settled = chooseFence(grants.votes)
-		grants.mu.Unlock()
-		if settled {
+		if g.fence, settled = acquire.fence(); settled {
 			continue
 		}
 
-		now := c.now()
-		r := c.newRound(h.op(script.WriteBack, h.fence), contest, now, h.until.left(now)).awaited()
-		r.grants = grants
-		behind := c.everyNode()
-		for node := range c.nodes {
-			if first := grants.voteOf(node); first.stance == yes && first.fence == h.fence {
-				r.record(node, answer{script.Reply{Number: 1}, standing{source: first.source}})
+		now := d.now()
+		r := d.newRound(g.op(script.WriteBack, g.fence), acquireRule, now, g.until.left(now)).awaited()
+		r.acquire = acquire
+		behind := d.everyNode()
+		for node := range d.nodes {
+			if first := acquire.voteOf(node); first.kind == yes && first.fence == g.fence {
+				r.record(node, redisnode.Answer{Reply: script.Reply{Number: 1}, Eligibility: redisnode.Eligibility{Source: first.source}})
 				behind &^= only(node)
 			}
 		}
-		c.send(behind, r)
+		d.send(behind, r)
 		a.rounds[i], started = r, true
 	}
 	return started
+}
+
+// maxPermitTries bounds one try for a permit. Rivals pick free permits at random, so most of them
+// win each round, and only a crowd needs more than two.
+const maxPermitTries = 16
+
+// runForAnyPermit is run for a semaphore. Each permit has a number, and is an exclusive lock of its
+// own. Counting holders on each node would be unsafe: with 3 nodes and 2 permits, 3 holders could
+// each have a majority.
+//
+// A node that refuses a permit lists those that are taken, so that a free one is found in a second
+// round trip rather than in one for each permit.
+func (a *attempt) runForAnyPermit(ctx context.Context) ([]*grant, error) {
+	permits := a.lock.mode.Permits()
+	pick := func(n int) int { return int(a.dispatcher.env.Below(int64(n))) }
+	var tried []int
+	for a.permit = pick(permits); ; {
+		a.stoppedBy = nil
+		grants, err := a.run(ctx)
+		tried = append(tried, a.permit)
+		if a.stoppedBy == nil || len(tried) == maxPermitTries {
+			return grants, err
+		}
+		free := freePermits(a.stoppedBy.snapshot(), permits, tried)
+		if len(free) == 0 {
+			return grants, err
+		}
+		a.permit = free[pick(len(free))]
+	}
+}
+
+// freePermits returns the untried permits that the fewest nodes are known to refuse, if a majority
+// might still grant them.
+func freePermits(s snapshot, permits int, tried []int) []int {
+	if s.verdict != refused || s.details == nil {
+		return nil
+	}
+	refusals := make([]int, permits)
+	spare := len(s.votes) - majority(len(s.votes)) // the refusals that a permit can bear
+	for node, v := range s.votes {
+		taken := s.details[node].TakenPermits()
+		if v.kind != pending && v.kind != yes && (v.kind != no || taken == "") {
+			spare--
+			continue
+		}
+		for permit := range min(len(taken), permits) {
+			if taken[permit] == '1' {
+				refusals[permit]++
+			}
+		}
+	}
+	for _, permit := range tried {
+		refusals[permit] = len(s.votes)
+	}
+	var free []int
+	for permit, n := range refusals {
+		if n < spare {
+			spare, free = n, free[:0]
+		}
+		if n == spare {
+			free = append(free, permit)
+		}
+	}
+	return free
 }

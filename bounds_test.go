@@ -28,9 +28,9 @@ func TestBoundsCallersWaitTheirTurnUnderLoad(t *testing.T) {
 		}
 		wg.Wait()
 		synctest.Wait()
-		s.links[0].mu.Lock()
-		defer s.links[0].mu.Unlock()
-		if got := s.links[0].batches; got > callers/100 {
+		s.nodes[0].mu.Lock()
+		defer s.nodes[0].mu.Unlock()
+		if got := s.nodes[0].batches; got > callers/100 {
 			t.Errorf("%d acquires took %d batches", callers, got)
 		}
 	})
@@ -43,9 +43,7 @@ func TestBoundsAHungNodeQueuesOnlySoMuch(t *testing.T) {
 			s.is("Release", s.acquire("k").Release(), nil)
 		}
 		s.at("the work was done", time.Now(), 0)
-		s.queues.Lock()
-		queued := len(s.nodes[4].lanes[0].queue)
-		s.queues.Unlock()
+		queued := s.dispatcher.nodes[4].senders[0].queue.Len()
 		if queued < maxQueued || queued > maxQueued+1 {
 			t.Errorf("%d requests are queued, want the bound of %d", queued, maxQueued)
 		}
@@ -68,7 +66,7 @@ func TestBoundsABurstOfRenewalsWaitsItsTurn(t *testing.T) {
 		synctest.Wait()
 		s.set(manner{delay: 200 * milli}, 0, 1, 2, 3, 4)
 		time.Sleep(defaultTTL/3 + 100*milli)
-		if got := s.sent(0, script.Extend); got != maxRenewing {
+		if got := s.sent(0, script.Renew); got != maxRenewing {
 			t.Errorf("%d renewals are under way, want the bound of %d", got, maxRenewing)
 		}
 		time.Sleep(defaultTTL)
@@ -104,13 +102,21 @@ func TestBoundsRenewalsPassABacklog(t *testing.T) {
 
 func TestBoundsOnlySoManyReleasesAreKeptForRetry(t *testing.T) {
 	onStage(t, func(s *stage) {
-		l := &lane{node: s.nodes[0]}
-		release := s.newRound(script.Op{Verb: script.Release}, nil, s.now(), time.Second)
-		for range maxRetries + 1 {
-			l.deliver(release, failed(errBacklog))
+		leases := make([]*Lease, maxRetries+1)
+		for i := range leases {
+			leases[i] = s.acquire(strconv.Itoa(i))
 		}
-		if len(l.retries) != maxRetries {
-			t.Errorf("%d releases are kept, want %d", len(l.retries), maxRetries)
+		synctest.Wait()
+		s.set(manner{delay: 100 * milli, failure: errDown}, 4)
+		for _, lease := range leases {
+			s.is("Release", lease.Release(), nil)
+		}
+		time.Sleep(time.Second)
+		before := s.sent(4, script.Release)
+		s.set(manner{}, 4)
+		time.Sleep(time.Second)
+		if got := s.sent(4, script.Release) - before; got != maxRetries {
+			t.Errorf("%d releases were kept, want %d", got, maxRetries)
 		}
 	})
 }

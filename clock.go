@@ -1,6 +1,9 @@
 package redlock
 
-import "time"
+import (
+	"sync"
+	"time"
+)
 
 // An instant is a reading of both clocks. The monotonic one stands still during a suspend, and the
 // wall clock can be set back, so a deadline has passed as soon as either says so.
@@ -11,10 +14,7 @@ type instant struct {
 
 type clock func() instant
 
-func systemClock() instant {
-	now := time.Now()
-	return instant{now, now.UnixMicro()}
-}
+func (now clock) mono() time.Time { return now().mono }
 
 func (t instant) add(d time.Duration) instant {
 	return instant{t.mono.Add(d), t.wall + d.Microseconds()}
@@ -51,4 +51,20 @@ func (t instant) proposal() (int64, error) {
 			time.UnixMicro(t.wall).UTC().Format(time.DateOnly))
 	}
 	return max(t.wall, 1), nil
+}
+
+// A timerPool recycles timers. Each client has its own, since a timer cannot leave a synctest bubble.
+type timerPool struct{ pool sync.Pool }
+
+// get returns a timer for the caller to Reset.
+func (p *timerPool) get() *time.Timer {
+	if timer, ok := p.pool.Get().(*time.Timer); ok {
+		return timer
+	}
+	return time.NewTimer(time.Hour)
+}
+
+func (p *timerPool) put(timer *time.Timer) {
+	timer.Stop()
+	p.pool.Put(timer)
 }

@@ -24,7 +24,8 @@ func TestValidityAllowsForDriftAndRounding(t *testing.T) {
 }
 
 func TestADeadlinePassesByEitherClock(t *testing.T) {
-	start := systemClock()
+	now := time.Now()
+	start := instant{now, now.UnixMicro()}
 	deadline := start.add(time.Second)
 	for _, c := range []struct {
 		name       string
@@ -60,15 +61,6 @@ func TestQuarantineOutlastsTheTTLDespiteWholeSeconds(t *testing.T) {
 	} {
 		if got := restartQuarantine(ttl); got != want {
 			t.Errorf("restartQuarantine(%v) = %v, want %v", ttl, got, want)
-		}
-	}
-}
-
-func TestArrivalsRiseUnlessTheClockIsSetFarBack(t *testing.T) {
-	const last = 5_000_000
-	for wall, want := range map[int64]int64{last + 9: last + 9, last: last + 1, last - 9: last + 1, 1_000_000: 1_000_000, -1: 0} {
-		if got := nextArrival(last, instant{wall: wall}); got != want {
-			t.Errorf("at %d the arrival is %d, want %d", wall, got, want)
 		}
 	}
 }

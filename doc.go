@@ -12,9 +12,9 @@
 //		return store.Debit(ctx, "account:42", fence, 100)
 //	})
 //
-// No lock with a time limit can stop a holder that was paused and wakes after its lease. The [Fence]
-// can: it rises with each holder, and the protected store refuses one that is out of date. Package
-// sqlfence is that check for SQL databases.
+// No lock with a time limit can stop a holder that was paused and wakes after its lease. The
+// fencing token that [Fence] returns can: it rises with each holder, and the protected store refuses
+// one that is out of date. Package sqlfence is that check for SQL databases.
 //
 // A node that has just started may have forgotten a lock, so it does not vote until it has been up
 // for the longest TTL, and up to a second or two more. On servers that are all new, the first lock

@@ -1,7 +1,6 @@
 package redlock
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,7 +8,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/go-multierror"
-	"github.com/redis/go-redis/v9"
+
+	"github.com/redlock/redlock/internal/script"
 )
 
 // Errors for use with [errors.Is]. Messages are one line, and never hold a password.
@@ -35,7 +35,7 @@ var (
 type QuorumError struct {
 	Nodes []*NodeError
 
-	beyondRetry bool
+	permanent bool
 }
 
 func (e *QuorumError) Error() string {
@@ -67,10 +67,10 @@ func oneLine(errs []error) string {
 
 func flatten(err error) string { return strings.Join(strings.Fields(err.Error()), " ") }
 
-// beyondRetry reports whether err says that no majority will vote until someone mends the set-up.
-func beyondRetry(err error) bool {
+// isPermanent reports whether err says that no majority will vote until someone mends the set-up.
+func isPermanent(err error) bool {
 	failure, ok := errors.AsType[*QuorumError](err)
-	return ok && failure.beyondRetry
+	return ok && failure.permanent
 }
 
 // A NodeError is why one node could not vote.
@@ -108,6 +108,13 @@ func keyError(kind error, key, why string) error {
 	return fmt.Errorf("%w: %s %s", kind, quote(key), why)
 }
 
+func busy(lock *script.Args) error {
+	if lock.Mode.Permits() > 0 {
+		return keyError(ErrBusy, lock.Key.Name, "has no permit free, or is held as another kind or size of lock, or others are ahead in line")
+	}
+	return keyError(ErrBusy, lock.Key.Name, "is held, or others are ahead in line")
+}
+
 // quote makes a user's text fit for a one-line message.
 func quote(text string) string {
 	const most = 80
@@ -115,60 +122,4 @@ func quote(text string) string {
 		return strconv.Quote(text[:most]) + "..."
 	}
 	return strconv.Quote(text)
-}
-
-// A setupError is a failure that no retry can mend.
-type setupError struct{ error }
-
-func (e setupError) Unwrap() error { return e.error }
-
-func isSetupError(err error) bool {
-	_, found := errors.AsType[setupError](err)
-	return found
-}
-
-// remedies lists what servers say when a node is set up wrongly, in the words of Redis 6.2 and
-// later and of Valkey, and what to do about it.
-var remedies = []struct {
-	signs  []string
-	remedy string
-}{
-	{[]string{"NOPERM", "ACL failure", "The user executing the script can't"}, "allow it in the user's ACL"},
-	{[]string{"command called from", "not allowed from script"}, "use a server that lets scripts call it"},
-	{[]string{"cluster support disabled"}, "give a server that is no cluster with redis:// or a *redis.Client"},
-	{[]string{"command 'eval", "command `eval"}, "allow scripts, or if it is a sentinel give it with redis+sentinel://"},
-	{[]string{"command 'sentinel", "command `sentinel"}, "give the addresses of the sentinels, not of the servers"},
-	{[]string{"unreachable: redis: nil"}, "no sentinel knows the group; check master_name"},
-}
-
-// nodeFailure prepares an error of go-redis or of the script for users' eyes.
-func nodeFailure(err error) error {
-	// A server that does not know AUTH echoes its arguments.
-	text, _, unknownCommand := strings.Cut(err.Error(), ", with args beginning with")
-	if unknownCommand {
-		err = errors.New(text)
-	}
-	// Only the caller's context may make an error match the errors of package context.
-	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
-		return errors.New(strings.Replace(text, context.DeadlineExceeded.Error(), "timed out", 1))
-	}
-	for _, r := range remedies {
-		if containsAny(text, r.signs...) {
-			return setupError{fmt.Errorf("%w; %s", err, r.remedy)}
-		}
-	}
-	if unknownCommand || redis.IsAuthError(err) ||
-		containsAny(text, "without any password configured", "DB index is out of range", "not allowed in cluster mode") {
-		return setupError{err}
-	}
-	return err
-}
-
-func containsAny(text string, parts ...string) bool {
-	for _, part := range parts {
-		if strings.Contains(text, part) {
-			return true
-		}
-	}
-	return false
 }

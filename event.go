@@ -1,9 +1,6 @@
 package redlock
 
-import (
-	"context"
-	"time"
-)
+import "time"
 
 // An EventKind says what an [Event] is about. More kinds may be added: ignore those that you do not know.
 type EventKind string
@@ -30,19 +27,4 @@ type Event struct {
 	Duration time.Duration
 	Err      error
 	Dropped  int64 // events lost since the last one, because the observer was too slow
-}
-
-// WithObserver calls observe for each [Event], for metrics and traces. For a lock's events the
-// context has the values of the one given to the acquire; it may have ended.
-//
-// The calls come in order from one goroutine, shortly after the fact, so a slow observer delays
-// nothing: once it is 8,192 events behind, new ones are dropped. It must not call [Client.Close].
-func WithObserver(observe func(context.Context, Event)) Option {
-	return clientOption(func(c *config) error {
-		if observe == nil {
-			return invalid("WithObserver got nil; leave the option out")
-		}
-		c.observer = observe
-		return nil
-	})
 }

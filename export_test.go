@@ -7,9 +7,9 @@ import "time"
 func WithSkewedClock(rate float64, wallOffset func() time.Duration) Option {
 	return clientOption(func(c *config) error {
 		epoch := time.Now()
-		c.now = func() instant {
+		c.env.Now = func() (time.Time, int64) {
 			now := epoch.Add(time.Duration(float64(time.Since(epoch)) * rate))
-			return instant{now, now.UnixMicro() + wallOffset().Microseconds()}
+			return now, now.UnixMicro() + wallOffset().Microseconds()
 		}
 		return nil
 	})

@@ -14,12 +14,12 @@ import (
 // The old holder learns of it at its next renewal, with [ErrLost]. Until then it believes that it
 // has the lock, and only the fence protects the store. After [ErrNoQuorum], some nodes may have let go.
 func (c *Client) ForceRelease(ctx context.Context, key string) error {
-	survey, err := c.survey(ctx, key, canvass)
+	found, err := c.inspect(ctx, key, forceRule)
 	if err != nil {
 		return err
 	}
-	holders := sightings(survey.all)
-	if slices.ContainsFunc(holders, func(s *sighting) bool { return s.NotAString }) {
+	holders := holdersIn(found.all)
+	if slices.ContainsFunc(holders, func(h *holder) bool { return h.NotAString }) {
 		return invalid("key %s holds a value that is no lock; check the key and the prefix, or delete it by hand", quote(key))
 	}
 	for chunk := range slices.Chunk(holders, maxKeys) {
@@ -30,17 +30,17 @@ func (c *Client) ForceRelease(ctx context.Context, key string) error {
 	return nil
 }
 
-// evict releases holds by their tokens, and bars their repair and renewal: a repair or an acquire
+// evict releases holders by their tokens, and bars their repair and renewal: a repair or an acquire
 // that is still on its way would otherwise bring the key back.
-func (c *Client) evict(ctx context.Context, holders []*sighting) error {
+func (c *Client) evict(ctx context.Context, holders []*holder) error {
 	start := c.now()
 	rounds := make([]*round, len(holders))
-	for i, s := range holders {
-		// The hold's last confirmed renewal began before this round ends. The second TTL is for drift.
-		ttl, _, _ := script.ParseValue(s.Value)
+	for i, h := range holders {
+		// The holder's last confirmed renewal began before this round ends. The second TTL is for drift.
+		ttl, _, _ := script.ParseValue(h.Value)
 		barFor := c.nodeTimeout + 2*ttl
-		op := script.Op{Verb: script.Force, Hold: &s.Hold, Number: barFor.Milliseconds()}
-		rounds[i] = c.newRound(op, canvass, start, c.nodeTimeout)
+		op := script.Op{Verb: script.Force, Args: &h.Args, Number: barFor.Milliseconds()}
+		rounds[i] = c.dispatcher.newRound(op, forceRule, start, c.nodeTimeout)
 	}
-	return c.poll(ctx, rounds...)
+	return c.askAll(ctx, rounds...)
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/redlock/redlock/internal/redisnode"
 )
 
 // Health is what [Client.Check] found. It may gain fields, as may its parts.
@@ -118,7 +120,7 @@ func (s *ServerHealth) findings(quarantine bool) (findings []Finding) {
 		add(SeverityCritical, "it is a replica, and does not vote", "give its master, or its Sentinel group")
 	case errors.Is(s.Err, ErrQuarantined):
 		add(SeverityWarning, flatten(s.Err), "wait, and restart no other node meanwhile")
-	case isSetupError(s.Err):
+	case redisnode.IsPermanent(s.Err):
 		add(SeverityCritical, flatten(s.Err), "mend the node's address, credentials or ACL")
 	default:
 		add(SeverityWarning, "it does not vote: "+flatten(s.Err), "check the server, its log and the network to it")

@@ -54,108 +54,89 @@ type NodeStatus struct {
 // [StateUnknown] and the error matches [ErrNoQuorum]; Nodes is filled in all the same. It waits
 // for every node, for one node timeout at most.
 func (c *Client) Inspect(ctx context.Context, key string) (Status, error) {
-	survey, err := c.survey(ctx, key, census)
-	if survey == nil {
+	found, err := c.inspect(ctx, key, inspectRule)
+	if found == nil {
 		return Status{State: StateUnknown}, err
 	}
 	status := Status{State: StateUnknown}
 	if err == nil {
-		status = summarize(survey.voters, len(c.nodes))
+		status = summarize(found.voters, len(c.dispatcher.nodes))
 	}
-	status.Nodes = survey.nodes
+	status.Nodes = found.nodes
 	return status, err
 }
 
-// census is the rule for hearing every node out, so that one that is merely far away has a view.
-func census(t tally) verdict {
-	if t.silent > 0 {
-		return open
-	}
-	return contest(t)
-}
-
-// A survey is what the nodes say of one key.
-type survey struct {
+// An inspection is what the nodes say of one key.
+type inspection struct {
 	nodes  []NodeStatus
 	voters []script.View // of the nodes that could vote
 	all    []script.View // and of those in quarantine too
 }
 
-// survey asks all nodes about a key. Without a quorum it returns what it has, and the error.
-func (c *Client) survey(ctx context.Context, name string, rule rule) (*survey, error) {
+// inspect asks all nodes about a key. Without a quorum it returns what it has, and the error.
+func (c *Client) inspect(ctx context.Context, name string, rule rule) (*inspection, error) {
 	key, err := c.newKey(name)
 	if err != nil {
 		return nil, err
 	}
-	r := c.newRound(script.Op{Verb: script.Inspect, Hold: &script.Hold{Key: &key}}, rule, c.now(), c.nodeTimeout)
-	if err = c.poll(ctx, r); err != nil && !errors.Is(err, ErrNoQuorum) {
+	d := c.dispatcher
+	r := d.newRound(script.Op{Verb: script.Inspect, Args: &script.Args{Key: &key}}, rule, c.now(), c.nodeTimeout)
+	if err = c.askAll(ctx, r); err != nil && !errors.Is(err, ErrNoQuorum) {
 		return nil, err
 	}
 
-	s := &survey{}
-	r.mu.Lock()
-	for i, n := range c.nodes {
-		node := NodeStatus{Addr: n.addr, Err: r.causeOf(i), Status: Status{State: StateUnknown}}
-		if r.details != nil && r.details[i].Number > 0 {
-			view := r.details[i].View(&key)
-			node.Status, s.all = summarize([]script.View{view}, 1), append(s.all, view)
+	found, replies := &inspection{}, r.snapshot()
+	for i, n := range d.nodes {
+		node := NodeStatus{Addr: n.addr, Err: replies.cause(i, c.nodeTimeout), Status: Status{State: StateUnknown}}
+		if replies.details != nil && replies.details[i].Number > 0 {
+			view := replies.details[i].View(&key)
+			node.Status, found.all = summarize([]script.View{view}, 1), append(found.all, view)
 			if node.Err == nil {
-				s.voters = append(s.voters, view)
+				found.voters = append(found.voters, view)
 			}
 		}
-		s.nodes = append(s.nodes, node)
+		found.nodes = append(found.nodes, node)
 	}
-	r.mu.Unlock()
-	return s, err
+	return found, err
 }
 
-// poll sends an operator's rounds to all nodes, and returns nil if all are carried.
-func (c *Client) poll(ctx context.Context, rounds ...*round) error {
+// askAll sends an operator's rounds to all nodes, and returns nil if all are accepted.
+func (c *Client) askAll(ctx context.Context, rounds ...*round) error {
 	if err := c.ready(ctx); err != nil {
 		return err
 	}
 	for _, r := range rounds {
 		r.awaited()
 	}
-	c.send(c.everyNode(), rounds...)
+	d := c.dispatcher
+	d.send(d.everyNode(), rounds...)
 	for _, r := range rounds {
-		if verdict, err := r.wait(ctx); err != nil {
+		if verdict, err := d.await(ctx, r); err != nil {
 			return err
-		} else if verdict != carried {
-			return r.failure()
+		} else if verdict != accepted {
+			return d.failure(r)
 		}
 	}
 	return nil
 }
 
-// ready says why an operator's call cannot begin.
-func (c *Client) ready(ctx context.Context) error {
-	switch {
-	case ctx == nil:
-		return errNilContext
-	case c.isClosed():
-		return ErrClosed
-	}
-	return ctx.Err()
-}
-
-// A sighting is one holder, as all the nodes that have it see it.
-type sighting struct {
+// A holder is one owner of a key, as all the nodes that have its token see it.
+type holder struct {
 	script.Holder
 	left []time.Duration // on each of those nodes
 }
 
-func sightings(views []script.View) []*sighting {
-	var all []*sighting
-	byValue := make(map[string]*sighting)
+func holdersIn(views []script.View) []*holder {
+	var all []*holder
+	byValue := make(map[string]*holder)
 	for _, view := range views {
-		for _, holder := range view.Holders {
-			s := byValue[holder.Value]
-			if s == nil {
-				s = &sighting{Holder: holder}
-				byValue[holder.Value], all = s, append(all, s)
+		for _, seen := range view.Holders {
+			h := byValue[seen.Value]
+			if h == nil {
+				h = &holder{Holder: seen}
+				byValue[seen.Value], all = h, append(all, h)
 			}
-			s.left = append(s.left, holder.Left)
+			h.left = append(h.left, seen.Left)
 		}
 	}
 	return all
@@ -179,19 +160,19 @@ func summarize(views []script.View, nodes int) Status {
 	// A holder may have a majority if it has this many of the nodes that voted. There may be no
 	// such holder, while rivals that split a vote roll back.
 	enough := max(majority(nodes)-(nodes-len(views)), 1)
-	for _, s := range sightings(views) {
-		if len(s.left) < enough {
+	for _, h := range holdersIn(views) {
+		if len(h.left) < enough {
 			continue
 		}
-		slices.SortFunc(s.left, longestFirst)
-		if left := s.left[enough-1]; status.TimeLeft == 0 || longestFirst(left, status.TimeLeft) < 0 {
+		slices.SortFunc(h.left, longestFirst)
+		if left := h.left[enough-1]; status.TimeLeft == 0 || longestFirst(left, status.TimeLeft) < 0 {
 			status.TimeLeft = left
-			_, status.Label, _ = script.ParseValue(s.Value)
+			_, status.Label, _ = script.ParseValue(h.Value)
 		}
-		if s.Mode == script.Readers {
+		if h.Mode == script.Readers {
 			status.Readers++
-		} else if s.Mode.Permits() > 0 {
-			status.Permits = s.Mode.Permits()
+		} else if h.Mode.Permits() > 0 {
+			status.Permits = h.Mode.Permits()
 			status.PermitsInUse++
 		}
 	}

@@ -4,204 +4,224 @@ import (
 	"container/heap"
 	"sync"
 	"time"
+
+	"github.com/redlock/redlock/internal/waitq"
 )
 
 const (
 	// maxRenewing bounds the scheduled renewals under way, so that a burst cannot fill the queues.
-	maxRenewing = maxKeys
-	// longestNap is how soon the keeper notices a suspend, which timers do not.
-	longestNap = 250 * time.Millisecond
+	maxRenewing = 1024
+	// longestSleep is how soon the keeper notices a suspend, which timers do not.
+	longestSleep = 250 * time.Millisecond
 	// leapTolerance tells a suspend or a clock step from the error of reading two clocks in turn.
 	leapTolerance = 10 * time.Millisecond
 )
 
-// The keeper is the one scheduler that renews all of a client's holds and ends those that run out.
-// Its mutex guards every hold, share and lease of the client, so that "valid" and "lost" are decided
-// in one place. It may be held while taking client.queues or a round's mutex, and never the reverse.
+// The keeper owns the state of all a client's grants and leases, so that "valid" and "lost" are
+// decided in one place. Its goroutine renews the grants, and ends those that run out.
+//
+// Only its methods take its mutex. They are here, and in renewal.go, lease.go and reentrant.go.
+// They may send, and read a round, while they hold it.
 type keeper struct {
-	client *Client
-	kick   chan struct{}
+	*config
+	dispatcher *dispatcher
+	lines      *waitq.Lines
+	reporter   *reporter
+	kick       chan struct{}
 
 	mu       sync.Mutex
-	agenda   agenda    // every hold that is not over
-	backlog  []*hold   // due for renewal, and waiting for room
-	renewing int       // holds with a scheduled renewal under way
+	schedule schedule  // every grant that is not over
+	backlog  []*grant  // due for renewal, and waiting for room
+	renewing int       // grants with a scheduled renewal under way
 	wakeAt   time.Time // when the goroutine looks next; zero if only a kick will wake it
 	closed   bool
 }
 
-// adopt starts to look after holds that were just granted. The caller holds mu.
-func (k *keeper) adopt(holds []*hold) {
-	for _, h := range holds {
+// A grant is one key that a majority has given to a token. A lease has one for each of its keys, and
+// leases that re-enter a key refer to the same one.
+type grant struct {
+	token
+	fence int64 // 0 for readers and permits
+
+	// Guarded by keeper.mu, once the keeper has adopted the grant.
+	until      instant  // the end of the validity; it only moves later
+	limit      *instant // when MaxHold ends the grant, if ever
+	renews     bool
+	err        error    // why the grant is over; set once, and then it is out of the schedule
+	leases     []*Lease // the unreleased ones that refer to it
+	renewal    *renewal // the scheduled one that is under way
+	renewalErr error    // why the latest renewal failed
+	due        time.Time
+	rank       int  // in the schedule
+	inBacklog  bool // of the keeper
+}
+
+// endsAtLocked is when the grant is lost unless it is renewed first.
+func (g *grant) endsAtLocked() instant {
+	if g.limit != nil && g.limit.mono.Before(g.until.mono) {
+		return *g.limit
+	}
+	return g.until
+}
+
+func (g *grant) takenAway() error {
+	return keyError(ErrLost, g.Key.Name, "is gone from a majority of the nodes")
+}
+
+// adopt starts to look after new grants.
+func (k *keeper) adopt(grants []*grant) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, g := range grants {
 		if k.closed {
-			h.err = ErrClosed
+			g.err = ErrClosed
 			continue
 		}
-		h.renews, h.due = true, h.until.mono
-		heap.Push(&k.agenda, h)
-		k.planRenewal(h)
+		g.renews, g.due = true, g.until.mono
+		heap.Push(&k.schedule, g)
+		k.scheduleRenewalLocked(g)
 	}
 }
 
-// planRenewal sets a hold's next look for a third of its TTL after its last confirmed round began.
-func (k *keeper) planRenewal(h *hold) {
-	due := h.until.mono
-	if h.renews {
-		due = due.Add(h.ttl/3 - validity(h.ttl, k.client.drift))
+// discard ends grants that no lease refers to, and releases their keys without waiting.
+func (k *keeper) discard(grants []*grant) {
+	for _, g := range grants {
+		k.mu.Lock()
+		k.endGrantLocked(g, errReleased)
+		k.mu.Unlock()
+		k.dispatcher.release(&g.token, nil)
 	}
-	k.plan(h, due)
 }
 
-// plan sets a hold's next look, for its end at the latest.
-func (k *keeper) plan(h *hold, due time.Time) {
-	if end := h.end().mono; end.Before(due) {
+// scheduleRenewalLocked makes a grant due a third of its TTL after its last confirmed round began.
+func (k *keeper) scheduleRenewalLocked(g *grant) {
+	due := g.until.mono
+	if g.renews {
+		due = due.Add(g.ttl/3 - validity(g.ttl, k.drift))
+	}
+	k.scheduleLocked(g, due)
+}
+
+// scheduleLocked has the goroutine look at a grant at the given time, or at its end if that is sooner.
+func (k *keeper) scheduleLocked(g *grant, due time.Time) {
+	if end := g.endsAtLocked().mono; end.Before(due) {
 		due = end
 	}
-	h.due = due
-	heap.Fix(&k.agenda, h.rank)
+	g.due = due
+	heap.Fix(&k.schedule, g.rank)
 	if k.wakeAt.IsZero() || due.Before(k.wakeAt) {
 		k.wakeAt = due
 		signal(k.kick)
 	}
 }
 
-// retire ends a hold for good, and with it the leases that have a share in it.
-func (k *keeper) retire(h *hold, why error) {
-	if h.err != nil {
+// endGrantLocked ends a grant for good, and with it the leases that refer to it.
+func (k *keeper) endGrantLocked(g *grant, why error) {
+	if g.err != nil {
 		return
 	}
-	h.err = why
-	heap.Remove(&k.agenda, h.rank)
-	k.forgetRenewal(h)
-	for _, lease := range h.leases {
-		lease.lose(why)
+	g.err = why
+	heap.Remove(&k.schedule, g.rank)
+	k.forgetRenewalLocked(g)
+	for _, lease := range g.leases {
+		k.loseLeaseLocked(lease, why)
 	}
 }
 
-// check retires a hold whose time is up, and reports whether it is still good.
-func (k *keeper) check(h *hold, now instant) bool {
-	if h.err == nil {
-		if err := h.lapse(now); err != nil {
-			k.retire(h, err)
-		}
+// checkGrantLocked ends a grant whose time is up, and reports whether it is still good.
+func (k *keeper) checkGrantLocked(g *grant, now instant) bool {
+	switch {
+	case g.err != nil:
+	case g.limit != nil && g.limit.passed(now):
+		k.endGrantLocked(g, keyError(ErrLost, g.Key.Name, "was held for as long as WithMaxHold allows"))
+	case g.until.passed(now):
+		k.endGrantLocked(g, k.ranOutLocked(g))
 	}
-	return h.err == nil
+	return g.err == nil
 }
 
-// close ends all holds, and leaves their keys to expire: the work may still be running.
+func (k *keeper) ranOutLocked(g *grant) error {
+	cause := g.renewalErr
+	if cause == nil && g.renewal != nil {
+		cause = k.dispatcher.failure(g.renewal.round)
+	}
+	if cause != nil {
+		// As text only: ErrNoQuorum from Do must mean that the function never ran.
+		return keyError(ErrLost, g.Key.Name, "ran out, and renewing it failed with "+cause.Error())
+	}
+	return keyError(ErrLost, g.Key.Name, "ran out before it was renewed")
+}
+
+// close ends all grants, and leaves their keys to expire: the work may still be running.
 func (k *keeper) close() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.closed, k.backlog = true, nil
-	now := k.client.now()
-	for len(k.agenda) > 0 {
-		if h := k.agenda[0]; k.check(h, now) {
-			k.retire(h, ErrClosed)
+	now := k.now()
+	for len(k.schedule) > 0 {
+		if g := k.schedule[0]; k.checkGrantLocked(g, now) {
+			k.endGrantLocked(g, ErrClosed)
 		}
 	}
 }
 
 func (k *keeper) run() {
-	c := k.client
-	timer := time.NewTimer(longestNap)
+	timer := time.NewTimer(longestSleep)
 	defer timer.Stop()
-	for last, kicked := c.now(), false; ; {
+	for last, kicked := k.now(), false; ; {
 		k.mu.Lock()
-		now := c.now()
+		now := k.now()
 		if now.wallLeap(last) > leapTolerance {
-			for _, h := range k.agenda {
-				h.due = now.mono // all equal, so the heap is still in order
+			for _, g := range k.schedule {
+				g.due = now.mono // all equal, so the heap is still in order
 			}
 		}
 		last = now
-		rounds := k.work(now)
-		// After a kick, nap even with nothing to do, or every short lease would need one.
-		nap := longestNap
-		if len(k.agenda) > 0 {
-			nap = min(nap, k.agenda[0].due.Sub(now.mono))
+		rounds := k.dueRenewalsLocked(now)
+		// After a kick, set the timer even with nothing to do, or every short lease would need a kick.
+		sleep := longestSleep
+		if len(k.schedule) > 0 {
+			sleep = min(sleep, k.schedule[0].due.Sub(now.mono))
 		}
-		if len(k.agenda) > 0 || kicked {
-			k.wakeAt = now.mono.Add(nap)
-			timer.Reset(nap)
+		if len(k.schedule) > 0 || kicked {
+			k.wakeAt = now.mono.Add(sleep)
+			timer.Reset(sleep)
 		} else {
 			k.wakeAt = time.Time{}
 		}
 		k.mu.Unlock()
-		c.send(c.everyNode(), rounds...)
+		k.dispatcher.send(k.dispatcher.everyNode(), rounds...)
 
 		select {
 		case <-timer.C:
 			kicked = false
 		case <-k.kick:
 			kicked = true
-		case <-c.closing:
+		case <-k.dispatcher.closing:
 			return
 		}
 	}
 }
 
-// work deals with the holds that are due, and returns the renewals to send.
-func (k *keeper) work(now instant) (rounds []*round) {
-	for len(k.agenda) > 0 && !k.agenda[0].due.After(now.mono) {
-		h := k.agenda[0]
-		if !k.check(h, now) {
-			continue
-		}
-		if overdue := h.renewal; overdue != nil {
-			h.trouble = overdue.round.failure()
-			k.forgetRenewal(h)
-		}
-		if h.renews && !h.waiting {
-			h.waiting = true
-			k.backlog = append(k.backlog, h)
-		}
-		k.plan(h, now.mono.Add(h.end().left(now)))
-	}
-	for len(k.backlog) > 0 && k.renewing < maxRenewing {
-		h := k.backlog[0]
-		k.backlog[0], k.backlog = nil, k.backlog[1:]
-		if h.waiting = false; h.renews && k.check(h, now) {
-			h.renewal = k.newRenewal(h, now)
-			k.renewing++
-			k.plan(h, h.renewal.round.deadline)
-			rounds = append(rounds, h.renewal.round)
-		}
-	}
-	return rounds
+// A schedule is a heap of grants, the soonest due first.
+type schedule []*grant
+
+func (s schedule) Len() int           { return len(s) }
+func (s schedule) Less(i, j int) bool { return s[i].due.Before(s[j].due) }
+
+func (s schedule) Swap(i, j int) {
+	s[i], s[j] = s[j], s[i]
+	s[i].rank, s[j].rank = i, j
 }
 
-// forgetRenewal makes room for another scheduled renewal. The old one still counts if it is
-// confirmed in time.
-func (k *keeper) forgetRenewal(h *hold) {
-	if h.renewal == nil {
-		return
-	}
-	h.renewal = nil
-	k.renewing--
-	if len(k.backlog) > 0 {
-		signal(k.kick)
-	}
+func (s *schedule) Push(x any) {
+	g := x.(*grant)
+	g.rank, *s = len(*s), append(*s, g)
 }
 
-// An agenda is a heap of holds, the soonest due first.
-type agenda []*hold
-
-func (a agenda) Len() int           { return len(a) }
-func (a agenda) Less(i, j int) bool { return a[i].due.Before(a[j].due) }
-
-func (a agenda) Swap(i, j int) {
-	a[i], a[j] = a[j], a[i]
-	a[i].rank, a[j].rank = i, j
-}
-
-func (a *agenda) Push(x any) {
-	h := x.(*hold)
-	h.rank, *a = len(*a), append(*a, h)
-}
-
-func (a *agenda) Pop() any {
-	last := len(*a) - 1
-	h := (*a)[last]
-	(*a)[last], *a = nil, (*a)[:last]
-	return h
+func (s *schedule) Pop() any {
+	last := len(*s) - 1
+	g := (*s)[last]
+	(*s)[last], *s = nil, (*s)[:last]
+	return g
 }

@@ -4,33 +4,35 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 )
 
 // A Lease is one holding of a [Lock]. Its methods are safe for concurrent use.
 type Lease struct {
-	lock   *Lock
+	keeper *keeper
+	lock   *lockSpec
 	ctx    leaseContext
 	cancel context.CancelCauseFunc
 	outer  *Lease // the innermost lease in the context that it was acquired with
 
-	// Guarded by keeper.mu. Once the lease is handed out, the list of shares stays as it is.
-	shares   []*share
-	granted  time.Time     // when it was handed out; zero until then
+	// Guarded by keeper.mu. The first two do not change once the lease is handed out.
+	refs     []*ref        // to the grant of each key
+	acquired time.Time     // when it was handed out; zero until then
 	until    time.Time     // when it ended
 	err      error         // why it is over; ErrNotHeld after a clean release
 	ended    chan struct{} // closed with err; made by the first sibling that waits
 	released bool
 }
 
-func newLease(ctx context.Context, l *Lock) *Lease {
-	lease := &Lease{lock: l, outer: leaseIn(ctx)}
+// newLease returns a lease with no keys yet.
+func (k *keeper) newLease(ctx context.Context, lock *lockSpec) *Lease {
+	lease := &Lease{keeper: k, lock: lock, outer: leaseIn(ctx)}
 	ctx, lease.cancel = context.WithCancelCause(ctx)
 	lease.ctx = leaseContext{ctx, lease}
 	return lease
 }
-
-func (l *Lease) keeper() *keeper { return &l.lock.client.keeper }
 
 // Context returns the context for the work under the lock. It is a child of the one that the lease
 // was acquired with, and it also ends when the lease does, with [Lease.Err] as its [context.Cause].
@@ -42,84 +44,12 @@ func (l *Lease) Context() context.Context { return &l.ctx }
 
 // Until returns the end of the lease's validity, which each renewal moves later. Once the lease is
 // over, it is never in the future.
-func (l *Lease) Until() time.Time {
-	k := l.keeper()
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if l.check() != nil {
-		return l.until
-	}
-	return l.validUntil(k.client.now())
-}
-
-func (l *Lease) validUntil(now instant) (until time.Time) {
-	for _, s := range l.shares {
-		end := s.hold.end()
-		if leap := now.wallLeap(end); leap > leapTolerance {
-			end.mono = end.mono.Add(-leap) // the wall clock will get there first
-		}
-		if until.IsZero() || end.mono.Before(until) {
-			until = end.mono
-		}
-	}
-	return until
-}
+func (l *Lease) Until() time.Time { return l.keeper.validUntil(l) }
 
 // Err returns nil while the lease is good, and then for ever an error that matches [ErrLost],
 // [ErrClosed] or, after a clean release, [ErrNotHeld]. It reads the clock and does no I/O, so it is
 // right at once after a pause.
-func (l *Lease) Err() error {
-	k := l.keeper()
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return l.check()
-}
-
-// check is Err for a caller that holds keeper.mu.
-func (l *Lease) check() error {
-	if l.err == nil {
-		now := l.lock.client.now()
-		for _, s := range l.shares {
-			l.keeper().check(s.hold, now)
-		}
-	}
-	return l.err
-}
-
-// end makes err the lease's last word. The caller holds keeper.mu.
-func (l *Lease) end(err error) {
-	now := l.lock.client.now()
-	if l.until = l.validUntil(now); now.mono.Before(l.until) {
-		l.until = now.mono
-	}
-	l.err = err
-	l.cancel(err)
-	if l.ended != nil {
-		close(l.ended)
-	}
-}
-
-// lose ends a lease one of whose holds is over. Its other keys stop renewing too, except those that
-// it borrowed: they are still their lenders'.
-func (l *Lease) lose(why error) {
-	if l.err != nil {
-		return
-	}
-	l.end(why)
-	l.reportLoss(why)
-	for _, s := range l.shares {
-		if s.lender == nil {
-			l.keeper().retire(s.hold, why)
-		}
-	}
-}
-
-func (l *Lease) reportLoss(why error) {
-	if r := &l.lock.client.reporter; !l.granted.IsZero() && errors.Is(why, ErrLost) {
-		r.warn("redlock: lease lost", "", why)
-		r.observeLock(&l.ctx, EventLost, l.lock, l.granted, why)
-	}
-}
+func (l *Lease) Err() error { return l.keeper.checkLease(l) }
 
 // Extend renews the lease now, in one round, so that it is valid for nearly a whole TTL again. It
 // returns what [Lease.Err] does if the lease is over. After [ErrNoQuorum] or the context's error the
@@ -131,11 +61,11 @@ func (l *Lease) Extend(ctx context.Context) error {
 	if err := l.Err(); err != nil {
 		return err
 	}
-	holds := make([]*hold, len(l.shares))
-	for i, s := range l.shares {
-		holds[i] = s.hold
+	grants := make([]*grant, len(l.refs))
+	for i, r := range l.refs {
+		grants[i] = r.grant
 	}
-	err := l.keeper().extend(ctx, holds)
+	err := l.keeper.renewNow(ctx, grants)
 	if over := l.Err(); over != nil {
 		return over
 	}
@@ -157,58 +87,170 @@ func (l *Lease) Release() error {
 	if l == nil {
 		return errReleased
 	}
-	c, k := l.lock.client, l.keeper()
-	c.calls.RLock()
-	defer c.calls.RUnlock()
+	return l.keeper.release(l)
+}
+
+// bind completes a lease with its fresh grants, unless one of its keys is already lost.
+func (k *keeper) bind(l *Lease, fresh []*grant) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if err := k.checkLeaseLocked(l); err != nil {
+		return err
+	}
+	config, now := l.lock.config, k.now()
+	for _, g := range fresh {
+		if !k.checkGrantLocked(g, now) {
+			return g.err
+		}
+	}
+	for _, g := range fresh {
+		l.addRefLocked(g, nil)
+		if !config.renews || config.maxHold > 0 {
+			g.renews = config.renews
+			if config.maxHold > 0 {
+				g.limit = new(now.add(config.maxHold))
+			}
+			k.scheduleRenewalLocked(g)
+		}
+	}
+	slices.SortFunc(l.refs, func(a, b *ref) int { return strings.Compare(a.grant.Key.Name, b.grant.Key.Name) })
+	l.acquired = now.mono
+	return nil
+}
+
+// abandon ends a lease that was never handed out, and returns the grants that only it still referred to.
+func (k *keeper) abandon(l *Lease) []*grant {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.dropRefsLocked(l)
+}
+
+func (k *keeper) validUntil(l *Lease) time.Time {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.checkLeaseLocked(l) != nil {
+		return l.until
+	}
+	return l.validUntilLocked(k.now())
+}
+
+func (l *Lease) validUntilLocked(now instant) (until time.Time) {
+	for _, r := range l.refs {
+		end := r.grant.endsAtLocked()
+		if leap := now.wallLeap(end); leap > leapTolerance {
+			end.mono = end.mono.Add(-leap) // the wall clock will get there first
+		}
+		if until.IsZero() || end.mono.Before(until) {
+			until = end.mono
+		}
+	}
+	return until
+}
+
+// checkLease ends a lease whose time is up, and returns why it is over, if it is.
+func (k *keeper) checkLease(l *Lease) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.checkLeaseLocked(l)
+}
+
+func (k *keeper) checkLeaseLocked(l *Lease) error {
+	if l.err == nil {
+		now := k.now()
+		for _, r := range l.refs {
+			k.checkGrantLocked(r.grant, now)
+		}
+	}
+	return l.err
+}
+
+// endLeaseLocked ends a lease that is still good, and its context, with err.
+func (k *keeper) endLeaseLocked(l *Lease, err error) {
+	now := k.now()
+	if l.until = l.validUntilLocked(now); now.mono.Before(l.until) {
+		l.until = now.mono
+	}
+	l.err = err
+	l.cancel(err)
+	if l.ended != nil {
+		close(l.ended)
+	}
+}
+
+// loseLeaseLocked ends a lease one of whose grants is over. Its other keys stop renewing too, except
+// those that it borrowed: they are still their lenders'.
+func (k *keeper) loseLeaseLocked(l *Lease, why error) {
+	if l.err != nil {
+		return
+	}
+	k.endLeaseLocked(l, why)
+	k.reportLoss(l, why)
+	for _, r := range l.refs {
+		if r.lender == nil {
+			k.endGrantLocked(r.grant, why)
+		}
+	}
+}
+
+func (k *keeper) reportLoss(l *Lease, why error) {
+	if !l.acquired.IsZero() && errors.Is(why, ErrLost) {
+		k.reporter.warn("redlock: lease lost", "", why)
+		k.reporter.observeLock(&l.ctx, EventLost, l.lock.keys, l.acquired, why)
+	}
+}
+
+func (k *keeper) release(l *Lease) error {
+	k.dispatcher.beginCall()
+	defer k.dispatcher.endCall()
 
 	k.mu.Lock()
 	if l.released {
 		k.mu.Unlock()
 		return errReleased
 	}
-	err := l.check()
-	freed := l.letGo()
+	err := k.checkLeaseLocked(l)
+	unused := k.dropRefsLocked(l)
 	k.mu.Unlock()
 
-	if gone := c.free(freed); gone != nil && err == nil {
+	if gone := k.releaseKeys(unused); gone != nil && err == nil {
 		err = gone
 		k.mu.Lock()
 		l.err = gone
 		k.mu.Unlock()
-		l.reportLoss(gone)
+		k.reportLoss(l, gone)
 	}
-	c.reporter.observeLock(&l.ctx, EventRelease, l.lock, l.granted, err)
+	k.reporter.observeLock(&l.ctx, EventRelease, l.lock.keys, l.acquired, err)
 	return err
 }
 
-// letGo gives up the lease's shares, and returns the holds that nobody has a share in any more.
-// The caller holds keeper.mu.
-func (l *Lease) letGo() (freed []*hold) {
+// dropRefsLocked ends a lease as released. It ends and returns the grants that nobody refers to any more.
+func (k *keeper) dropRefsLocked(l *Lease) (unused []*grant) {
 	l.released = true
 	if l.err == nil {
-		l.end(errReleased)
+		k.endLeaseLocked(l, errReleased)
 	}
-	for _, s := range l.shares {
-		if s.giveUp(l) {
-			l.keeper().retire(s.hold, errReleased)
-			freed = append(freed, s.hold)
+	for _, r := range l.refs {
+		if r.dropLocked(l) {
+			k.endGrantLocked(r.grant, errReleased)
+			unused = append(unused, r.grant)
 		}
 	}
-	return freed
+	return unused
 }
 
-// free releases holds that are over, and returns an error if one turns out to have been taken away.
-func (c *Client) free(holds []*hold) (gone error) {
+// releaseKeys removes the tokens of grants that are over from the nodes, and returns an error if one
+// turns out to have been taken away. Such grants no longer change, so it needs no mutex.
+func (k *keeper) releaseKeys(grants []*grant) (gone error) {
 	rounds := make([]*round, 0, 1)
-	for _, h := range holds {
-		rounds = append(rounds, c.withdraw(&h.stake, deliver))
+	for _, g := range grants {
+		rounds = append(rounds, k.dispatcher.release(&g.token, releaseRule))
 	}
-	for i, h := range holds {
+	for i, g := range grants {
 		// Past the validity, a key that is missing may just have expired on the way.
-		if verdict, _ := rounds[i].wait(context.Background()); verdict == refused && !h.until.passed(c.now()) {
-			gone = h.takenAway()
+		if verdict, _ := k.dispatcher.await(context.Background(), rounds[i]); verdict == refused && !g.until.passed(k.now()) {
+			gone = g.takenAway()
 		}
-		c.lines.freed(h.Key)
+		k.lines.Released(g.Key)
 	}
 	return gone
 }

@@ -1,12 +1,15 @@
 package redlock
 
 import (
-	"fmt"
-	"reflect"
-	"strings"
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
 
-	"github.com/redis/go-redis/v9"
-
+	"github.com/redlock/redlock/internal/batch"
+	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
 )
 
@@ -14,115 +17,196 @@ const (
 	// maxInFlight is how many keys callers may have in undecided rounds. Further callers wait their
 	// turn, so that load alone never fills the queue of a node that keeps up.
 	maxInFlight = 2 * maxKeys
-	// clusterLanes splits a cluster's slots into ranges, so that a hung shard stalls few others.
-	clusterLanes = 16
+	// maxQueued is the backlog at which a node refuses requests. Releases are exempt: there is at
+	// most one for each request that it took.
+	maxQueued = 4 * maxInFlight
+	// maxRetries is how many undelivered releases a queue keeps. The keys of the rest expire.
+	maxRetries = 1 << 16
+	// retryPause is the rest between tries of a node that fails.
+	retryPause = 50 * time.Millisecond
+	// jitterAllowance is how late a healthy node's reply may be on a busy machine.
+	jitterAllowance = 50 * time.Millisecond
 )
 
-// A node is one voter: a server, a Sentinel group or a whole cluster. Its lanes queue and batch the
-// requests, their links carry them, and judge says whether the server that answered may vote.
+var (
+	errObsolete = errors.New("was too slow, so the request was not sent")
+	errNeverHad = errors.New("never had this holder's key")
+)
+
+// A node is one voter: a server, a Sentinel group or a whole cluster. It takes rounds, and sooner or
+// later records exactly one first answer in each.
 type node struct {
-	client     *Client
-	index      int
-	addr       string
-	redis      redis.UniversalClient
-	lanes      []*lane
-	promotions promotions
+	*config
+	index    int
+	addr     string
+	redis    redisnode.Node
+	reporter *reporter
+	senders  []*sender // one for a server; for a cluster, one for each range of slots
 }
 
-func (c *Client) addNode(addr string, rdb redis.UniversalClient) *node {
-	n := &node{client: c, index: len(c.nodes), addr: addr, redis: rdb}
-	c.nodes = append(c.nodes, n)
-	switch rdb := rdb.(type) {
-	case *redis.Client:
-		// Clones share the user's pool, and closing one would close theirs. The link has its own,
-		// because the handshake of a redis.Conn writes to its parent's options without the parent's lock.
-		n.redis = rdb.WithTimeout(c.nodeTimeout)
-		n.addLane(newServerLink(n, rdb.WithTimeout(c.nodeTimeout)))
-	case *redis.ClusterClient:
-		for range clusterLanes {
-			n.addLane(newClusterLink(n, rdb))
-		}
+func newNode(config *config, index int, addr string, redis redisnode.Node, clusters *redisnode.Clusters, reporter *reporter) *node {
+	n := &node{config: config, index: index, addr: addr, redis: redis, reporter: reporter}
+	q := &quarantine{config: config, node: index, addr: addr, clusters: clusters, reporter: reporter}
+	limits := batch.Limits{Queued: maxQueued, Batch: script.MaxBatch, Retries: maxRetries, Pause: retryPause}
+	for _, link := range redis.Links(q.judge) {
+		s := &sender{node: n, Link: link}
+		s.queue = batch.New(s, limits, config.now.mono)
+		n.senders = append(n.senders, s)
 	}
 	return n
 }
 
-func (n *node) addLane(link link) {
-	n.lanes = append(n.lanes, &lane{node: n, link: link, kick: make(chan struct{}, 1)})
+func (n *node) senderFor(r *round) *sender {
+	return n.senders[r.op.Args.Key.Slot*len(n.senders)/script.Slots]
 }
 
-func (n *node) laneFor(r *round) *lane {
-	return n.lanes[r.op.Hold.Key.Slot*len(n.lanes)/script.Slots]
-}
-
-func (c *Client) everyNode() nodeSet { return only(len(c.nodes)) - 1 }
-
-// send queues rounds on a set of nodes. It never blocks on a node.
-func (c *Client) send(to nodeSet, rounds ...*round) {
-	type refusal struct {
-		round *round
-		node  int
-		err   error
+// push queues rounds, those of one queue side by side, and calls refuse for each that is not taken.
+func (n *node) push(rounds []*round, refuse func(*round, error)) {
+	if len(rounds) == 1 || len(n.senders) == 1 {
+		n.senderFor(rounds[0]).queue.Push(rounds, refuse)
+		return
 	}
-	var refusals []refusal
-
-	// Under one lock, all nodes get this client's requests in one order, so that its own callers
-	// never split a vote. It also puts the keys of a MultiMutex into one batch.
-	c.queues.Lock()
+	bySender := make(map[*sender][]*round)
 	for _, r := range rounds {
-		for i, n := range c.nodes {
-			if !to.has(i) {
-				continue
-			}
-			if err := n.laneFor(r).push(r); err != nil {
-				refusals = append(refusals, refusal{r, i, err})
-			}
-		}
+		s := n.senderFor(r)
+		bySender[s] = append(bySender[s], r)
 	}
-	c.queues.Unlock()
-
-	for _, f := range refusals {
-		f.round.record(f.node, failed(f.err))
+	for _, s := range n.senders {
+		s.queue.Push(bySender[s], refuse)
 	}
 }
 
-// nodeAddr names a user's client in errors and logs.
-func nodeAddr(index int, rdb redis.UniversalClient) (string, error) {
-	switch rdb := rdb.(type) {
-	case *redis.Client:
-		if rdb == nil || reflect.ValueOf(rdb).Elem().IsZero() {
-			break
-		}
-		if addr := rdb.Options().Addr; addr != sentinelAddr {
-			return addr, checkAddrs(index, addr)
-		}
-		return fmt.Sprintf("sentinel group #%d", index+1), nil
-	case *redis.ClusterClient:
-		if rdb == nil || rdb.Options() == nil {
-			break
-		}
-		if addrs := rdb.Options().Addrs; len(addrs) > 0 {
-			return "cluster " + addrs[0], checkAddrs(index, addrs...)
-		}
-		return fmt.Sprintf("cluster #%d", index+1), nil
-	case nil:
+// overdueAfter is how long after the start of r this node has taken much longer than it usually does.
+func (n *node) overdueAfter(r *round) time.Duration {
+	switch roundTrip := time.Duration(n.senderFor(r).roundTrip.Load()); {
+	case roundTrip < 0:
+		return 0
+	case roundTrip == 0:
+		return 5 * jitterAllowance // it is still connecting
 	default:
-		return "", invalid("node %d is a %T, which may move a key to another server or send a request twice; "+
-			"give a *redis.Client or a *redis.ClusterClient", index+1, rdb)
+		return 3*roundTrip + jitterAllowance
 	}
-	return "", invalid("node %d is nil or empty; make it with redis.NewClient", index+1)
 }
 
-// checkAddrs refuses a URL in place of an address. It could never connect, and every error would
-// quote its password.
-func checkAddrs(index int, addrs ...string) error {
-	for _, addr := range addrs {
-		isSocket := strings.HasPrefix(addr, "/") || strings.HasPrefix(addr, "@")
-		if strings.Contains(addr, "://") || strings.Contains(addr, "@") && !isSocket {
-			return invalid("node %d has a URL where go-redis wants host:port; use Open, or redis.ParseURL", index+1)
-		}
+// A sender joins one queue of a node to one link: it is the queue's [batch.Handler].
+type sender struct {
+	redisnode.Link
+	node  *node
+	queue *batch.Queue[*round]
+	// roundTrip is how long the last batch took, in nanoseconds: 0 before any, and -1 if it failed.
+	roundTrip atomic.Int64
+
+	// Scratch space of the queue's goroutine.
+	ops     []*script.Op
+	answers []redisnode.Answer
+}
+
+// Class puts renewals and repairs ahead of the queue, so that no backlog can cost a lease.
+func (*sender) Class(r *round) batch.Class {
+	switch r.op.Verb {
+	case script.Renew, script.Repair:
+		return batch.Urgent
+	case script.Release:
+		return batch.Cleanup
+	}
+	return batch.Ordinary
+}
+
+// Accept notes where a token is going, and keeps its release from the nodes that it never went to.
+func (s *sender) Accept(r *round) error {
+	switch {
+	case r.token == nil:
+	case r.op.Verb != script.Release:
+		r.token.markOn(s.node.index, r.op.Verb)
+	case !r.token.mayBeOn(s.node.index):
+		return errNeverHad
 	}
 	return nil
 }
 
-// sentinelAddr is the address that go-redis gives every Sentinel client.
-const sentinelAddr = "FailoverClient"
+// Send sends the requests that still matter, unless an earlier batch has failed.
+func (s *sender) Send(rounds []*round, earlier error) error {
+	start := s.node.now.mono()
+	live, ops := rounds[:0], s.ops[:0]
+	for _, r := range rounds {
+		if err := s.obsolete(r, start); err != nil {
+			s.drop(r, err)
+		} else {
+			live, ops = append(live, r), append(ops, &r.op)
+		}
+	}
+	answers := slices.Grow(s.answers[:0], len(live))[:len(live)]
+
+	sent, err := false, earlier
+	if err == nil && len(live) > 0 {
+		sent, err = s.Exchange(ops, answers)
+		s.observe(start, answers, err)
+	}
+	for i, r := range live {
+		switch {
+		case err == nil:
+			s.deliver(r, answers[i])
+		case sent || r.op.Verb == script.Release:
+			s.deliver(r, redisnode.Failed(err))
+		default:
+			s.drop(r, err)
+		}
+	}
+
+	clear(ops)
+	clear(answers)
+	s.ops, s.answers = ops, answers
+	return err
+}
+
+// obsolete says why a request need not be sent after all.
+func (s *sender) obsolete(r *round, now time.Time) error {
+	if r.op.Verb != script.Release {
+		if now.After(r.deadline) || r.token != nil && r.token.released.Load() {
+			return errObsolete
+		}
+		return nil
+	}
+	if !r.token.mayBeOn(s.node.index) {
+		return errNeverHad
+	}
+	if now.Sub(r.start.mono) > max(r.token.ttl, r.deadline.Sub(r.start.mono)) {
+		return errObsolete // the key has expired by itself
+	}
+	return nil
+}
+
+// drop fails a request that is known not to have reached the node.
+func (s *sender) drop(r *round, err error) {
+	if r.op.Verb == script.Acquire {
+		r.token.markNotAcquiredOn(s.node.index)
+	}
+	r.record(s.node.index, redisnode.Failed(err))
+}
+
+func (s *sender) deliver(r *round, a redisnode.Answer) {
+	switch {
+	case r.op.Verb == script.Acquire && a.Err == nil && a.Number == 0:
+		r.token.markNotAcquiredOn(s.node.index)
+	case r.op.Verb == script.Release && a.Err != nil && !redisnode.IsPermanent(a.Err):
+		s.queue.Retry(r)
+	}
+	r.record(s.node.index, a)
+}
+
+func (s *sender) observe(start time.Time, answers []redisnode.Answer, err error) {
+	n := s.node
+	took := n.now.mono().Sub(start)
+	if err == nil {
+		s.roundTrip.Store(int64(max(took, 1)))
+	} else {
+		s.roundTrip.Store(-1)
+		n.reporter.warn("redlock: node down", n.addr, err)
+	}
+	if n.observer != nil {
+		for _, a := range answers {
+			err = cmp.Or(err, a.Err, a.Eligibility.Err)
+		}
+		n.reporter.observe(context.Background(), Event{Kind: EventNode, Node: n.addr, Start: start, Duration: took, Err: err})
+	}
+}

@@ -17,7 +17,7 @@ const (
 	maxNodes      = 31 // one bit each in a nodeSet
 	maxKeyBytes   = 4096
 	maxLabelBytes = 256
-	maxKeys       = script.MaxBatch
+	maxKeys       = 1024
 	maxPermits    = 1024
 	shortestTTL   = 10 * time.Millisecond
 	longestTTL    = 30 * 24 * time.Hour
@@ -59,51 +59,58 @@ type lockConfig struct {
 	label     string
 }
 
+// A lockSpec is a Lock without its client.
+type lockSpec struct {
+	config *lockConfig
+	mode   script.Mode
+	keys   []script.Key // sorted by name, with no repeats
+}
+
+// A config is a client's settings. Its parts share it, and it does not change once it is made.
 type config struct {
 	lock        lockConfig
 	prefix      string
 	nodeTimeout time.Duration
 	drift       float64
 	maxTTL      time.Duration
-	quarantine  bool
+	quarantines bool
 	logger      *slog.Logger // nil for whatever slog.Default is at the time
 	observer    func(context.Context, Event)
-	now         clock
 	env         seam.Env
+	now         clock // reads env.Now
 }
 
-func newConfig(nodes int, opts []Option) (config, error) {
+func newConfig(nodes int, opts []Option) (*config, error) {
 	if nodes < 1 || nodes > maxNodes {
-		return config{}, invalid("%d nodes; give 1 to %d, such as 3 or 5", nodes, maxNodes)
+		return nil, invalid("%d nodes; give 1 to %d, such as 3 or 5", nodes, maxNodes)
 	}
 	host, _ := os.Hostname() // a label is a courtesy: without a name, the pid will do
-	c := config{
+	c := &config{
 		lock:        lockConfig{renews: true, label: fmt.Sprintf("%.200s:%d", host, os.Getpid())},
 		nodeTimeout: time.Second,
 		drift:       0.01,
-		quarantine:  true,
-		now:         systemClock,
+		quarantines: true,
+		env:         seam.Real(),
 	}
 	for _, opt := range opts {
 		if opt == nil {
 			return c, errNilOption
 		}
-		if err := opt.applyToClient(&c); err != nil {
+		if err := opt.applyToClient(c); err != nil {
 			return c, err
 		}
 		if opt, ok := opt.(seam.Option); ok {
 			opt.ChangeEnv(&c.env)
 		}
 	}
-	if now := c.env.Now; now != nil {
-		c.now = func() instant {
-			mono, wall := now()
-			return instant{mono, wall}
-		}
+	envNow := c.env.Now
+	c.now = func() instant {
+		mono, wall := envNow()
+		return instant{mono, wall}
 	}
 	switch {
 	case c.maxTTL != 0:
-	case c.quarantine:
+	case c.quarantines:
 		c.maxTTL = max(c.lock.ttl, defaultTTL)
 	default:
 		c.maxTTL = longestTTL
@@ -249,7 +256,7 @@ func WithNodeTimeout(d time.Duration) Option {
 }
 
 // WithDriftFactor sets how far the rates of the client's clock and a node's may differ, from 0 to
-// 0.5. That share of the TTL is taken off each validity. The default is 0.01.
+// 0.5. That part of the TTL is taken off each validity. The default is 0.01.
 func WithDriftFactor(f float64) Option {
 	return clientOption(func(c *config) error {
 		c.drift = f
@@ -275,7 +282,7 @@ func WithMaxTTL(d time.Duration) Option {
 // nodes that fsync every write, for proxies that lack INFO, and for tests.
 func WithoutQuarantine() Option {
 	return clientOption(func(c *config) error {
-		c.quarantine = false
+		c.quarantines = false
 		return nil
 	})
 }
@@ -289,6 +296,21 @@ func WithLogger(logger *slog.Logger) Option {
 			return invalid("WithLogger got nil; for silence pass slog.New(slog.DiscardHandler)")
 		}
 		c.logger = logger
+		return nil
+	})
+}
+
+// WithObserver calls observe for each [Event], for metrics and traces. For a lock's events the
+// context has the values of the one given to the acquire; it may have ended.
+//
+// The calls come in order from one goroutine, shortly after the fact, so a slow observer delays
+// nothing: once it is 8,192 events behind, new ones are dropped. It must not call [Client.Close].
+func WithObserver(observe func(context.Context, Event)) Option {
+	return clientOption(func(c *config) error {
+		if observe == nil {
+			return invalid("WithObserver got nil; leave the option out")
+		}
+		c.observer = observe
 		return nil
 	})
 }

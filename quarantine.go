@@ -5,49 +5,53 @@ import (
 	"sync"
 	"time"
 
+	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
 )
 
-// A standing says which server answered, and whether it may vote.
-type standing struct {
-	source
-	err error // why it may not vote
+// A quarantine says whether one node's servers may vote. One that has started or been promoted lately
+// may not, until every lock that it could have forgotten has run out.
+type quarantine struct {
+	*config
+	node       int
+	addr       string
+	clusters   *redisnode.Clusters // shared by the client's nodes
+	reporter   *reporter
+	promotions promotions
 }
 
-// judge gives the standing of a server that identified itself in a batch sent at the given time.
-// If the server is newly seen to be a promoted replica, sight asks it since when.
-func (n *node) judge(id script.Identity, sent time.Time, sight func() script.Reply) standing {
-	c := n.client
-	s := standing{source: source{server: id.RunID}}
+// judge is the node's [redisnode.Judge].
+func (q *quarantine) judge(id script.Identity, sent time.Time, promotionAge func() script.Reply) redisnode.Eligibility {
+	e := redisnode.Eligibility{Source: redisnode.Source{Server: id.RunID}}
 	if id.IsShard {
-		s.cluster = c.clusters.of(n.index, id.RunID)
+		e.Source.Cluster = q.clusters.Of(q.node, id.RunID)
 	}
-	if !c.quarantine {
-		if s.server == "" {
-			s.server = n.addr // the same address given twice still counts once
+	if !q.quarantines {
+		if e.Source.Server == "" {
+			e.Source.Server = q.addr // the same address given twice still counts once
 		}
-		return s
+		return e
 	}
 	if id.Err != nil {
-		s.err = setupError{fmt.Errorf("cannot vote, because INFO does not give its uptime: %w; "+
-			"allow INFO, or accept the risk with WithoutQuarantine", id.Err)}
-		return s
+		e.Err = redisnode.Permanent(fmt.Errorf("cannot vote, because INFO does not give its uptime: %w; "+
+			"allow INFO, or accept the risk with WithoutQuarantine", id.Err))
+		return e
 	}
 
-	why, left := "started", restartQuarantine(c.maxTTL)-id.Uptime
-	if since, promoted := n.promotions.since(id, c.now, sight); promoted {
+	why, left := "started", restartQuarantine(q.maxTTL)-id.Uptime
+	if since, promoted := q.promotions.since(id, q.now, promotionAge); promoted {
 		// Part of this time passes on the client's clock, which may run fast.
-		quarantine := c.maxTTL + time.Duration(float64(c.maxTTL)*c.drift)
-		if rest := quarantine - sent.Sub(since); rest > left {
+		length := q.maxTTL + time.Duration(float64(q.maxTTL)*q.drift)
+		if rest := length - sent.Sub(since); rest > left {
 			why, left = "was promoted", rest
 		}
 	}
 	if left > 0 {
-		s.err = fmt.Errorf("%w: it %s lately and may have forgotten a lock that is still held; it votes in about %v",
+		e.Err = fmt.Errorf("%w: it %s lately and may have forgotten a lock that is still held; it votes in about %v",
 			ErrQuarantined, why, roundUp(left, time.Second))
-		c.reporter.warn("redlock: node quarantined", n.addr, s.err)
+		q.reporter.warn("redlock: node quarantined", q.addr, e.Err)
 	}
-	return s
+	return e
 }
 
 // restartQuarantine is the uptime from which a server has outlived every lock that it could have
@@ -71,7 +75,7 @@ type promotion struct {
 }
 
 // since returns a time no earlier than the server's last promotion, if it has had one.
-func (p *promotions) since(id script.Identity, now clock, sight func() script.Reply) (time.Time, bool) {
+func (p *promotions) since(id script.Identity, now clock, promotionAge func() script.Reply) (time.Time, bool) {
 	p.mu.Lock()
 	known, found := p.byRunID[id.RunID]
 	p.mu.Unlock()
@@ -80,9 +84,9 @@ func (p *promotions) since(id script.Identity, now clock, sight func() script.Re
 		return known.seen, found
 	}
 
-	reply := sight()
+	reply := promotionAge()
 	seen := now().mono
-	if reply.Err == nil { // otherwise this client's own sighting will do
+	if reply.Err == nil { // otherwise the time at which this client first saw it will do
 		seen = seen.Add(-reply.Age())
 	}
 	p.mu.Lock()

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/redlock/redlock/internal/redisnode"
 )
 
 // A ballot is every node's eventual vote, and the order in which they arrive.
@@ -24,8 +26,8 @@ func forBallots(t *testing.T, twins bool, check func(ballot) error) {
 			if twins {
 				node = random.IntN(nodes)
 			}
-			stances := []stance{yes, yes, yes, no, no, excused, unfit}
-			b.votes = append(b.votes, vote{stances[random.IntN(len(stances))], source{server: fmt.Sprint("server", node)}, 1 + random.Int64N(3)})
+			kinds := []voteKind{yes, yes, yes, no, no, unavailable, misconfigured}
+			b.votes = append(b.votes, vote{kinds[random.IntN(len(kinds))], redisnode.Source{Server: fmt.Sprint("server", node)}, 1 + random.Int64N(3)})
 		}
 		if err := check(b); err != nil {
 			t.Fatalf("seed %d, ballot %+v: %v", seed, b, err)
@@ -42,46 +44,46 @@ func (b ballot) after(n int) []vote {
 	return votes
 }
 
-func naiveMajority(votes []vote, stances ...stance) bool {
+func naiveMajority(votes []vote, kinds ...voteKind) bool {
 	servers := make(map[string]bool)
 	for _, v := range votes {
-		if slices.Contains(stances, v.stance) {
-			servers[v.source.server] = true
+		if slices.Contains(kinds, v.kind) {
+			servers[v.source.Server] = true
 		}
 	}
 	return 2*len(servers) > len(votes)
 }
 
-func naiveContest(votes []vote) verdict {
+func naiveAcquire(votes []vote) verdict {
 	switch {
 	case naiveMajority(votes, yes):
-		return carried
+		return accepted
 	case naiveMajority(votes, yes, no):
 		return refused
 	}
 	return noQuorum
 }
 
-func naiveConfirm(votes []vote) verdict {
+func naiveRenew(votes []vote) verdict {
 	switch {
 	case naiveMajority(votes, yes):
-		return carried
+		return accepted
 	case naiveMajority(votes, no):
 		return refused
 	}
 	return noQuorum
 }
 
-// outcomes returns every verdict that the silent nodes could still bring about.
+// outcomes returns every verdict that the pending nodes could still bring about.
 func outcomes(votes []vote, naive func([]vote) verdict) map[verdict]bool {
-	next := slices.IndexFunc(votes, func(v vote) bool { return v.stance == silent })
+	next := slices.IndexFunc(votes, func(v vote) bool { return v.kind == pending })
 	if next < 0 {
 		return map[verdict]bool{naive(votes): true}
 	}
 	all := make(map[verdict]bool)
-	for _, s := range []stance{yes, no, excused} {
+	for _, s := range []voteKind{yes, no, unavailable} {
 		votes := slices.Clone(votes)
-		votes[next] = vote{stance: s, source: source{server: fmt.Sprint("server", next)}}
+		votes[next] = vote{kind: s, source: redisnode.Source{Server: fmt.Sprint("server", next)}}
 		for v := range outcomes(votes, naive) {
 			all[v] = true
 		}
@@ -93,7 +95,7 @@ func TestRulesDecideRightlyAndAsSoonAsTheyCan(t *testing.T) {
 	for name, c := range map[string]struct {
 		rule  rule
 		naive func([]vote) verdict
-	}{"contest": {contest, naiveContest}, "confirm": {confirm, naiveConfirm}, "deliver": {deliver, naiveConfirm}} {
+	}{"acquireRule": {acquireRule, naiveAcquire}, "renewRule": {renewRule, naiveRenew}, "releaseRule": {releaseRule, naiveRenew}} {
 		t.Run(name, func(t *testing.T) {
 			forBallots(t, false, func(b ballot) error {
 				for n := max(len(b.votes)-4, 0); n <= len(b.votes); n++ {
@@ -102,7 +104,7 @@ func TestRulesDecideRightlyAndAsSoonAsTheyCan(t *testing.T) {
 					switch closed := c.rule(count(votes).closed()); {
 					case got.final() && (len(possible) != 1 || !possible[got]):
 						return fmt.Errorf("after %d votes the verdict is %d, but %v are possible", n, got, possible)
-					case !got.final() && len(possible) == 1 && (got != leaning || !possible[noQuorum]):
+					case !got.final() && len(possible) == 1 && (got != openUntilOverdue || !possible[noQuorum]):
 						return fmt.Errorf("after %d votes the verdict is %d, but only %v is possible", n, got, possible)
 					case closed != c.naive(votes):
 						return fmt.Errorf("giving up after %d votes gives %d, want %d", n, closed, c.naive(votes))
@@ -116,12 +118,12 @@ func TestRulesDecideRightlyAndAsSoonAsTheyCan(t *testing.T) {
 
 func TestEachServerCountsOnceInAnyOrder(t *testing.T) {
 	forBallots(t, true, func(b ballot) error {
-		if got, want := contest(count(b.after(len(b.votes)))), naiveContest(b.votes); got != want {
+		if got, want := acquireRule(count(b.after(len(b.votes)))), naiveAcquire(b.votes); got != want {
 			return fmt.Errorf("the verdict is %d, want %d", got, want)
 		}
 		for n := range b.votes {
-			if contest(count(b.after(n))) == carried && !naiveMajority(b.votes, yes) {
-				return fmt.Errorf("carried after %d votes, without a majority of servers", n)
+			if acquireRule(count(b.after(n))) == accepted && !naiveMajority(b.votes, yes) {
+				return fmt.Errorf("accepted after %d votes, without a majority of servers", n)
 			}
 		}
 		return nil
@@ -129,28 +131,28 @@ func TestEachServerCountsOnceInAnyOrder(t *testing.T) {
 }
 
 func TestAClusterCountsOnceEvenIfTheSlotMovesMidRound(t *testing.T) {
-	var known clusters
-	known.of(0, "shard a")
-	known.of(1, "shard b")
-	known.of(2, "shard of another cluster")
-	known.of(0, "shard b")
+	var known redisnode.Clusters
+	known.Of(0, "shard a")
+	known.Of(1, "shard b")
+	known.Of(2, "shard of another cluster")
+	known.Of(0, "shard b")
 
 	votes := make([]vote, 3)
 	for node, shard := range []string{"shard a", "new shard", "shard of another cluster"} {
-		cast(votes, node, vote{stance: yes, source: source{shard, known.of(node, shard)}})
+		cast(votes, node, vote{kind: yes, source: redisnode.Source{Server: shard, Cluster: known.Of(node, shard)}})
 	}
-	if got := count(votes); got.yes != 2 || votes[1].stance != duplicate {
+	if got := count(votes); got.yes != 2 || votes[1].kind != duplicate {
 		t.Fatalf("two clusters, one listed twice, gave %+v", votes)
 	}
 }
 
-func TestContestWaitsToLearnThatRetryingIsUseless(t *testing.T) {
-	votes := []vote{{stance: excused}, {stance: excused}, {stance: unfit}, {}, {}}
-	if got := contest(count(votes)); got != leaning {
+func TestAnAcquireWaitsToLearnThatRetryingIsUseless(t *testing.T) {
+	votes := []vote{{kind: unavailable}, {kind: unavailable}, {kind: misconfigured}, {}, {}}
+	if got := acquireRule(count(votes)); got != openUntilOverdue {
 		t.Fatalf("with two nodes down and one refusing the password, the verdict is %d", got)
 	}
-	votes[3].stance, votes[4].stance = unfit, unfit
-	if got := count(votes); contest(got) != noQuorum || !got.beyondRetry() {
+	votes[3].kind, votes[4].kind = misconfigured, misconfigured
+	if got := count(votes); acquireRule(got) != noQuorum || !got.isPermanent() {
 		t.Fatalf("three refusals of the password gave %+v", got)
 	}
 }
@@ -165,7 +167,7 @@ func TestFenceIsTheHighestReplyOfSomeGrantingMajority(t *testing.T) {
 		for set := range only(len(b.votes)) {
 			var fences []int64
 			for node, v := range b.votes {
-				if set.has(node) && v.stance == yes {
+				if set.has(node) && v.kind == yes {
 					fences = append(fences, v.fence)
 				}
 			}
@@ -185,13 +187,13 @@ func TestFenceIsTheHighestReplyOfSomeGrantingMajority(t *testing.T) {
 
 func TestOnlyAGrantOfAtMostTheFenceBacksIt(t *testing.T) {
 	for first, want := range map[vote]bool{
-		{stance: yes, fence: 6}: true,
-		{stance: yes, fence: 7}: true,
-		{stance: yes, fence: 8}: false,
-		{stance: no}:            false,
-		{stance: silent}:        false,
-		{stance: excused}:       false,
-		{stance: duplicate}:     false,
+		{kind: yes, fence: 6}: true,
+		{kind: yes, fence: 7}: true,
+		{kind: yes, fence: 8}: false,
+		{kind: no}:            false,
+		{kind: pending}:       false,
+		{kind: unavailable}:   false,
+		{kind: duplicate}:     false,
 	} {
 		if got := backsFence(first, 7); got != want {
 			t.Errorf("backsFence(%+v, 7) = %v", first, got)

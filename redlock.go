@@ -6,34 +6,23 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
-	"golang.org/x/sync/semaphore"
 
+	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
+	"github.com/redlock/redlock/internal/waitq"
 )
 
 // A Client locks keys on a fixed set of independent nodes. Make one and share it: it is safe for
 // concurrent use, and it batches its callers' requests.
 type Client struct {
-	config
-	nodes    []*node
-	owned    []redis.UniversalClient // made by Open, and closed by Close
-	inFlight *semaphore.Weighted     // see maxInFlight
-	queues   sync.Mutex              // guards the queues of all lanes
-	keeper   keeper
-	clusters clusters
-	lines    lines
-	reporter reporter
-	timers   sync.Pool // not global, since a timer cannot leave a synctest bubble
-
-	closing chan struct{} // closed when Close begins
-	// calls is read-locked by each call that may leave something to release, so that Close can wait
-	// for them before it flushes.
-	calls   sync.RWMutex
-	workers sync.WaitGroup // every goroutine but the reporter's
-	close   func() error
+	*config
+	dispatcher *dispatcher
+	keeper     *keeper
+	lines      *waitq.Lines
+	workers    sync.WaitGroup // the goroutines of the keeper, the queues and Check
+	close      func() error
 }
 
 // New returns a client that locks on a majority of nodes. Each is a *redis.Client, for a standalone
@@ -47,56 +36,69 @@ func New(nodes []redis.UniversalClient, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := newClient(config)
+	addrs := make([]string, len(nodes))
 	for i, rdb := range nodes {
-		addr, err := nodeAddr(i, rdb)
-		if err != nil {
-			return nil, err
+		if addrs[i], err = redisnode.Name(rdb, i+1); err != nil {
+			return nil, invalid("node %d %v", i+1, err)
 		}
-		c.addNode(addr, rdb)
 	}
-	c.start()
-	return c, nil
+	return startClient(config, addrs, func(i int, c redisnode.Config) redisnode.Node { return redisnode.Wrap(nodes[i], c) }), nil
 }
 
-func newClient(config config) *Client {
-	c := &Client{config: config, inFlight: semaphore.NewWeighted(maxInFlight), closing: make(chan struct{})}
-	c.keeper.client, c.keeper.kick = c, make(chan struct{}, 1)
-	c.lines.init(c)
-	if c.env.OnLines != nil {
-		c.env.OnLines(&c.lines)
+// Open is [New] for nodes given as addresses. The client owns their connections, and closes them.
+//
+//	host:port
+//	redis://user:password@host:port/db
+//	unix://user:password@/path/to/socket?db=1
+//	redis+cluster://user:password@host:port?addr=host2:port
+//	redis+sentinel://user:password@host:port/db?master_name=name&addr=host2:port
+//
+// For TLS, write rediss in place of redis. The other parameters are those of go-redis's ParseURL,
+// ParseClusterURL and ParseFailoverURL. In a Sentinel URL, the user and password before the "@" are
+// the sentinels', and the master's go in the username and password parameters.
+func Open(urls []string, opts ...Option) (*Client, error) {
+	config, err := newConfig(len(urls), opts)
+	if err != nil {
+		return nil, err
 	}
-	c.timers.New = func() any { return time.NewTimer(time.Hour) }
-	return c
+	parsed, addrs := make([]redisnode.Address, len(urls)), make([]string, len(urls))
+	for i, raw := range urls {
+		if parsed[i], err = redisnode.ParseAddress(raw, config.nodeTimeout); err != nil {
+			return nil, invalid("node %d, %s: %s", i+1, quote(redisnode.Redact(raw)), flatten(err))
+		}
+		addrs[i] = parsed[i].Name
+	}
+	return startClient(config, addrs, func(i int, c redisnode.Config) redisnode.Node { return config.env.Connect(parsed[i], c) }), nil
 }
 
-// start runs the client's goroutines, and arranges for Close to stop them in the right order.
-func (c *Client) start() {
-	var reporters sync.WaitGroup
-	flush, silence := make(chan struct{}), make(chan struct{})
-	c.reporter.start(c, &reporters, silence)
+// startClient builds a client from the bottom up, runs its goroutines, and arranges for Close to stop
+// them in the right order.
+func startClient(config *config, addrs []string, connect func(int, redisnode.Config) redisnode.Node) *Client {
+	reporter := startReporter(config)
+	nodes, clusters := make([]*node, len(addrs)), new(redisnode.Clusters)
+	for i, addr := range addrs {
+		redis := connect(i, redisnode.Config{Prefix: config.prefix, Timeout: config.nodeTimeout, Now: config.env.Now})
+		nodes[i] = newNode(config, i, addr, redis, clusters, reporter)
+	}
+	c := &Client{config: config, dispatcher: newDispatcher(config, nodes)}
+	c.lines = newLines(c.dispatcher)
+	c.keeper = &keeper{config: config, dispatcher: c.dispatcher, lines: c.lines, reporter: reporter, kick: make(chan struct{}, 1)}
+	config.env.OnLines(c.lines)
+
+	c.dispatcher.start(&c.workers)
 	c.workers.Go(c.keeper.run)
-	for _, n := range c.nodes {
-		for _, l := range n.lanes {
-			c.workers.Go(func() { l.run(flush) })
-		}
-	}
-
 	c.close = sync.OnceValue(func() (err error) {
 		c.keeper.close()
-		close(c.closing)
-		c.calls.Lock() // every wait has now queued its roll-back
-		c.lines.stopListening(0)
-		close(flush)
-		c.calls.Unlock()
+		c.dispatcher.stop()
+		c.lines.Close()
 		c.workers.Wait()
-		close(silence)
-		reporters.Wait()
-		for _, rdb := range c.owned {
-			err = errors.Join(err, rdb.Close())
+		reporter.close()
+		for _, n := range nodes {
+			err = errors.Join(err, n.redis.Close())
 		}
 		return err
 	})
+	return c
 }
 
 // Close ends open leases and waits with [ErrClosed], sends the releases that are pending, and stops
@@ -110,13 +112,15 @@ func (c *Client) Close() error {
 	return c.close()
 }
 
-func (c *Client) isClosed() bool {
-	select {
-	case <-c.closing:
-		return true
-	default:
-		return false
+// ready says why an operator's call cannot begin.
+func (c *Client) ready(ctx context.Context) error {
+	switch {
+	case ctx == nil:
+		return errNilContext
+	case c.dispatcher.isClosed():
+		return ErrClosed
 	}
+	return ctx.Err()
 }
 
 // A Lock describes what to lock, and how. It is cheap, immutable and safe to share. A bad argument
@@ -125,13 +129,12 @@ func (c *Client) isClosed() bool {
 // A key is 1 byte to 4 KiB of any bytes, but may not contain "~redlock~".
 type Lock struct {
 	client *Client
-	config *lockConfig
-	mode   script.Mode
-	keys   []script.Key // sorted by name, with no repeats
+	spec   lockSpec
 	err    error
 }
 
-// Mutex returns a lock that one holder has at a time. Each holder gets a higher [Fence].
+// Mutex returns a lock that one holder has at a time. Each holder gets a higher fencing token,
+// which [Fence] returns.
 func (c *Client) Mutex(key string, opts ...LockOption) *Lock {
 	return c.newLock(script.Exclusive, opts, key)
 }
@@ -163,10 +166,10 @@ func (c *Client) Semaphore(key string, permits int, opts ...LockOption) *Lock {
 }
 
 func (c *Client) newLock(mode script.Mode, opts []LockOption, names ...string) *Lock {
-	l := &Lock{client: c, mode: mode, keys: make([]script.Key, len(names))}
-	l.config, l.err = c.forLock(opts)
+	l := &Lock{client: c, spec: lockSpec{mode: mode, keys: make([]script.Key, len(names))}}
+	l.spec.config, l.err = c.forLock(opts)
 	for i := 0; i < len(names) && l.err == nil; i++ {
-		l.keys[i], l.err = c.newKey(names[i])
+		l.spec.keys[i], l.err = c.newKey(names[i])
 	}
 	return l
 }
@@ -182,8 +185,6 @@ func (c *Client) newKey(name string) (script.Key, error) {
 	return key, nil
 }
 
-func compareName(key script.Key, name string) int { return strings.Compare(key.Name, name) }
-
 // Acquire waits for the lock, first come first served, through contention and passing faults. When
 // it gives up, its error matches the last reason, [ErrBusy] or [ErrNoQuorum], and also the error of
 // ctx if that has ended. What no retry can mend, such as a wrong password, it returns at once.
@@ -195,6 +196,18 @@ func (l *Lock) Acquire(ctx context.Context) (*Lease, error) { return l.acquire(c
 
 // TryAcquire is [Lock.Acquire] with one try. It does not jump the line.
 func (l *Lock) TryAcquire(ctx context.Context) (*Lease, error) { return l.acquire(ctx, true) }
+
+func (l *Lock) acquire(ctx context.Context, once bool) (*Lease, error) {
+	switch {
+	case l.err != nil:
+		return nil, l.err
+	case l.client == nil:
+		return nil, invalid("the Lock is empty; get one from a Client")
+	case ctx == nil:
+		return nil, errNilContext
+	}
+	return acquire(ctx, l.client.keeper, &l.spec, once)
+}
 
 // Do acquires the lock, calls fn with the lease's context, and releases when fn returns or panics.
 // Once fn has run, any error is a [*RunError]. Any other error means that fn never ran.

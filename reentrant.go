@@ -3,6 +3,7 @@ package redlock
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/redlock/redlock/internal/script"
 )
@@ -38,8 +39,8 @@ func WithoutLeases(ctx context.Context) context.Context {
 	return &leaseContext{Context: ctx}
 }
 
-// Fence returns the fence of the innermost lease on key in ctx: a number below 2^53 that is higher
-// for each new holder of the key. The protected store must refuse one lower than it has seen.
+// Fence returns the fencing token, or fence, of the innermost lease on key in ctx: a number below 2^53
+// that is higher for each new holder of the key. The protected store must refuse one lower than it has seen.
 //
 // If that lease is over, Fence returns what [Lease.Err] does. With no such lease it returns
 // [ErrNotHeld], as it does for readers and permits, which have no fences. It does no I/O.
@@ -48,90 +49,177 @@ func Fence(ctx context.Context, key string) (int64, error) {
 		return 0, errNilContext
 	}
 	for lease := leaseIn(ctx); lease != nil; lease = lease.outer {
-		s := lease.shareIn(key)
-		if s == nil {
+		r := lease.refTo(key)
+		if r == nil {
 			continue
 		}
 		if err := lease.Err(); err != nil {
 			return 0, err
 		}
-		if s.hold.Mode != script.Exclusive {
+		if r.grant.Mode != script.Exclusive {
 			return 0, keyError(ErrNotHeld, key, "is shared here, and only a mutex has a fence")
 		}
-		return s.hold.fence, nil
+		return r.grant.fence, nil
 	}
 	return 0, keyError(ErrNotHeld, key, "has no lease in this context; pass the one from Lease.Context or Do")
 }
 
-// A share is one lease's part in a hold. The shares in a hold form a tree, whose root acquired it.
-// Guarded by keeper.mu.
-type share struct {
-	hold   *hold
-	lender *share // nil for the root
-	// users counts the share's own lease until its release, and each borrower until that one's
+// A ref is one lease's counted reference to a grant. The refs to a grant form a tree, whose root
+// acquired it. Guarded by keeper.mu.
+type ref struct {
+	grant  *grant
+	lender *ref // nil for the root
+	// users counts the ref's own lease until its release, and each borrower until that one's
 	// count is 0. A turn ends only then: a lease nested deeper may outlive the one between.
 	users int
-	// turn is full while the share is lent out. It is made for the first borrower, and a reader's
-	// share has none, since it lends to any number at once.
+	// turn is full while the ref is lent out. It is made for the first borrower, and a reader's
+	// ref has none, since it lends to any number at once.
 	turn chan struct{}
 }
 
-// shareIn returns the lease's share in a key, if any. The lease has been handed out, so its shares
-// are in the order of its lock's keys.
-func (l *Lease) shareIn(key string) *share {
-	i, found := slices.BinarySearchFunc(l.lock.keys, key, compareName)
+// refTo returns the lease's ref to the grant of a key, if any. The lease has been handed out, so its
+// refs are fixed, in the order of its lock's keys.
+func (l *Lease) refTo(key string) *ref {
+	i, found := slices.BinarySearchFunc(l.lock.keys, key, func(k script.Key, name string) int { return strings.Compare(k.Name, name) })
 	if !found {
 		return nil
 	}
-	return l.shares[i]
+	return l.refs[i]
 }
 
-// join gives the lease a share in h. The caller holds keeper.mu.
-func (l *Lease) join(h *hold, lender *share) {
-	l.shares = append(l.shares, &share{hold: h, lender: lender, users: 1})
-	h.leases = append(h.leases, l)
+func (l *Lease) addRefLocked(g *grant, lender *ref) {
+	l.refs = append(l.refs, &ref{grant: g, lender: lender, users: 1})
+	g.leases = append(g.leases, l)
 	if lender != nil {
 		lender.users++
 	}
 }
 
-// giveUp ends a lease's use of its share, and reports whether the hold has no user left.
-func (s *share) giveUp(lease *Lease) bool {
-	s.hold.leases = slices.DeleteFunc(s.hold.leases, func(l *Lease) bool { return l == lease })
-	for s.users--; s.users == 0; s.users-- {
-		if s = s.lender; s == nil {
+// dropLocked ends a lease's use of its ref, and reports whether the grant has no user left.
+func (r *ref) dropLocked(lease *Lease) bool {
+	r.grant.leases = slices.DeleteFunc(r.grant.leases, func(l *Lease) bool { return l == lease })
+	for r.users--; r.users == 0; r.users-- {
+		if r = r.lender; r == nil {
 			return true
 		}
-		if s.turn != nil {
-			<-s.turn
+		if r.turn != nil {
+			<-r.turn
 		}
 	}
 	return false
 }
 
-// holdsAny reports whether the lease, or one outside it, is unreleased.
-func (l *Lease) holdsAny() bool {
-	for ; l != nil; l = l.outer {
-		k := l.keeper()
-		k.mu.Lock()
-		released := l.released
-		k.mu.Unlock()
-		if !released {
-			return true
-		}
-	}
-	return false
-}
-
-// lenderOf finds the innermost lease outside l, of the same client, that holds key, if any. One that
-// was lost is an error: work that believes it is inside a lock must not be given a fresh one.
-// The caller holds keeper.mu.
-func (l *Lease) lenderOf(key string) (*Lease, error) {
+// isNested reports whether a lease outside l, of any client, is unreleased.
+func (l *Lease) isNested() bool {
 	for outer := l.outer; outer != nil; outer = outer.outer {
-		if outer.lock.client != l.lock.client || outer.shareIn(key) == nil {
+		if !outer.keeper.isReleased(outer) {
+			return true
+		}
+	}
+	return false
+}
+
+func (k *keeper) isReleased(l *Lease) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return l.released
+}
+
+// reenter borrows the keys that the context already holds, as a part of w, and returns the others.
+func (l *Lease) reenter(w *wait) (fresh []script.Key, err error) {
+	keys := l.lock.keys
+	if l.outer == nil {
+		return keys, nil
+	}
+	err = l.keeper.checkLenders(l) // a key that is lost or misused is reported before any waiting
+	for i := 0; i < len(keys) && err == nil; i++ {
+		var borrowed bool
+		if borrowed, err = l.borrow(w, keys[i].Name); !borrowed {
+			fresh = append(fresh, keys[i])
+		}
+	}
+	return fresh, err
+}
+
+// borrow gives the lease a ref to the context's grant of key, if it has one, once no sibling has.
+func (l *Lease) borrow(w *wait, key string) (bool, error) {
+	for {
+		// Read first, so that a context that ended with its lender is reported as the lender's loss.
+		cancelled := w.ctx.Err() != nil
+		loan, err := l.keeper.findLoan(l, key)
+		if loan.lease == nil || err != nil {
+			return false, err
+		}
+		if cancelled {
+			return false, w.giveUp()
+		}
+		hasTurn, err := loan.awaitTurn(w, key)
+		if l.keeper.settleLoan(l, loan, hasTurn) {
+			return hasTurn, err
+		}
+	}
+}
+
+// A loan is a key that an outer lease can lend.
+type loan struct {
+	lease *Lease
+	ref   *ref
+	turn  chan struct{}   // the ref's; nil for a reader
+	ended <-chan struct{} // the lease's
+}
+
+func (k *keeper) checkLenders(l *Lease) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for i := range l.lock.keys {
+		if _, err := k.lenderLocked(l, l.lock.keys[i].Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// findLoan returns the loan that l can have of key. It has no lease if the context does not hold key.
+func (k *keeper) findLoan(l *Lease, key string) (loan, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	outer, err := k.lenderLocked(l, key)
+	if outer == nil || err != nil {
+		return loan{}, err
+	}
+	r := outer.refTo(key)
+	if outer.lock.mode != script.Readers && r.turn == nil {
+		r.turn = make(chan struct{}, 1)
+		if outer.ended == nil {
+			outer.ended = make(chan struct{})
+		}
+	}
+	return loan{outer, r, r.turn, outer.ended}, nil
+}
+
+// settleLoan gives l its ref if it has the turn. If the lender has ended meanwhile, it gives the turn
+// back instead, and reports false.
+func (k *keeper) settleLoan(l *Lease, loan loan, hasTurn bool) (lenderIsGood bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	lenderIsGood = k.checkLeaseLocked(loan.lease) == nil
+	switch {
+	case hasTurn && lenderIsGood:
+		l.addRefLocked(loan.ref.grant, loan.ref)
+	case hasTurn && loan.turn != nil:
+		<-loan.turn
+	}
+	return lenderIsGood
+}
+
+// lenderLocked finds the innermost lease outside l, of the same client, that holds key, if any. One
+// that was lost is an error: work that believes it is inside a lock must not be given a fresh one.
+func (k *keeper) lenderLocked(l *Lease, key string) (*Lease, error) {
+	for outer := l.outer; outer != nil; outer = outer.outer {
+		if outer.keeper != k || outer.refTo(key) == nil {
 			continue
 		}
-		if err := outer.check(); err == errReleased { //nolint:errorlint // This very value marks a clean release.
+		if err := k.checkLeaseLocked(outer); err == errReleased { //nolint:errorlint // This very value marks a clean release.
 			continue
 		} else if err != nil {
 			return nil, err
@@ -153,73 +241,13 @@ func checkNesting(key string, outer, inner script.Mode) error {
 	return invalid("%s is used both as a semaphore and as a mutex; give each its own key", quote(key))
 }
 
-// reenter borrows the keys that the context already holds, and returns the others.
-func (w *wait) reenter(lease *Lease) (fresh []script.Key, err error) {
-	if lease.outer == nil {
-		return w.lock.keys, nil
-	}
-	// A key that is lost or misused is reported before any waiting.
-	k := lease.keeper()
-	k.mu.Lock()
-	for i := 0; i < len(w.lock.keys) && err == nil; i++ {
-		_, err = lease.lenderOf(w.lock.keys[i].Name)
-	}
-	k.mu.Unlock()
-
-	for i := 0; i < len(w.lock.keys) && err == nil; i++ {
-		var borrowed bool
-		if borrowed, err = w.borrow(lease, w.lock.keys[i].Name); !borrowed {
-			fresh = append(fresh, w.lock.keys[i])
-		}
-	}
-	return fresh, err
-}
-
-// borrow gives lease a share in the context's hold on key, if it has one, once no sibling does.
-func (w *wait) borrow(lease *Lease, key string) (bool, error) {
-	k := lease.keeper()
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for {
-		outer, err := lease.lenderOf(key)
-		if outer == nil || err != nil {
-			return false, err
-		}
-		if w.ctx.Err() != nil {
-			return false, w.giveUp()
-		}
-		lender := outer.shareIn(key)
-		if outer.lock.mode == script.Readers {
-			lease.join(lender.hold, lender)
-			return true, nil
-		}
-		if lender.turn == nil {
-			lender.turn = make(chan struct{}, 1)
-		}
-		if outer.ended == nil {
-			outer.ended = make(chan struct{})
-		}
-
-		k.mu.Unlock()
-		hasTurn, err := w.awaitTurn(key, lender.turn, outer.ended)
-		k.mu.Lock()
-		over := outer.check()
-		switch {
-		case hasTurn && over == nil:
-			lease.join(lender.hold, lender)
-			return true, nil
-		case hasTurn:
-			<-lender.turn
-		case over == nil:
-			return false, err
-		}
-	}
-}
-
 // awaitTurn waits for the siblings that came first, unless the lender ends meanwhile.
-func (w *wait) awaitTurn(key string, turn chan<- struct{}, lenderEnded <-chan struct{}) (bool, error) {
+func (l loan) awaitTurn(w *wait, key string) (bool, error) {
+	if l.turn == nil {
+		return true, nil
+	}
 	select {
-	case turn <- struct{}{}:
+	case l.turn <- struct{}{}:
 		return true, nil
 	default:
 	}
@@ -229,13 +257,13 @@ func (w *wait) awaitTurn(key string, turn chan<- struct{}, lenderEnded <-chan st
 			return false, err
 		}
 		select {
-		case turn <- struct{}{}:
+		case l.turn <- struct{}{}:
 			return true, nil
-		case <-lenderEnded:
+		case <-l.ended:
 			return false, nil
 		case <-w.backOffDue():
-		case <-w.patience.Done():
-		case <-w.lock.client.closing:
+		case <-w.waitCtx.Done():
+		case <-w.dispatcher.closing:
 		}
 	}
 }

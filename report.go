@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/redlock/redlock/internal/script"
 )
 
 const (
@@ -19,10 +21,12 @@ const (
 // A reporter passes warnings to the logger and events to the observer. Both are users' code, so
 // each runs on its own goroutine behind a bounded queue, where it cannot hold up a renewal.
 type reporter struct {
-	client   *Client
+	*config
 	warnings chan func()
 	events   chan func() // nil without an observer
 	dropped  atomic.Int64
+	stop     chan struct{}
+	running  sync.WaitGroup
 
 	mu     sync.Mutex
 	topics map[topic]*topicState
@@ -35,25 +39,31 @@ type topicState struct {
 	suppressed int
 }
 
-// start runs the reporter's goroutines in wg, until stop is closed.
-func (r *reporter) start(c *Client, wg *sync.WaitGroup, stop <-chan struct{}) {
-	r.client, r.topics = c, make(map[topic]*topicState)
+// startReporter runs a reporter's goroutines, until close.
+func startReporter(config *config) *reporter {
+	r := &reporter{config: config, topics: make(map[topic]*topicState), stop: make(chan struct{})}
 	r.warnings = make(chan func(), maxWarnings)
-	wg.Go(func() { r.serve(r.warnings, stop) })
-	if c.observer != nil {
+	r.running.Go(func() { r.serve(r.warnings) })
+	if config.observer != nil {
 		r.events = make(chan func(), maxEvents)
-		wg.Go(func() { r.serve(r.events, stop) })
+		r.running.Go(func() { r.serve(r.events) })
 	}
+	return r
+}
+
+func (r *reporter) close() {
+	close(r.stop)
+	r.running.Wait()
 }
 
 // serve runs what is queued. Once stopped, it spends one node timeout at most on what is left.
-func (r *reporter) serve(queue <-chan func(), stop <-chan struct{}) {
+func (r *reporter) serve(queue <-chan func()) {
 	for {
 		select {
 		case report := <-queue:
 			report()
-		case <-stop:
-			for end := time.Now().Add(r.client.nodeTimeout); len(queue) > 0 && time.Now().Before(end); {
+		case <-r.stop:
+			for end := r.now.mono().Add(r.nodeTimeout); len(queue) > 0 && r.now.mono().Before(end); {
 				(<-queue)()
 			}
 			return
@@ -78,7 +88,7 @@ func (r *reporter) warn(message, node string, err error) {
 	if state == nil {
 		state = &topicState{}
 		r.topics[topic{message, node}] = state
-	} else if time.Since(state.warned) < warningInterval {
+	} else if r.now.mono().Sub(state.warned) < warningInterval {
 		state.suppressed++
 		return
 	}
@@ -90,14 +100,14 @@ func (r *reporter) warn(message, node string, err error) {
 	if state.suppressed > 0 {
 		attrs = append(attrs, "suppressed", state.suppressed)
 	}
-	*state = topicState{warned: time.Now()}
-	offer(r.warnings, func() { cmp.Or(r.client.logger, slog.Default()).Warn(message, attrs...) })
+	*state = topicState{warned: r.now.mono()}
+	offer(r.warnings, func() { cmp.Or(r.logger, slog.Default()).Warn(message, attrs...) })
 }
 
 func (r *reporter) observe(ctx context.Context, event Event) {
 	queued := offer(r.events, func() {
 		event.Dropped = r.dropped.Swap(0)
-		r.client.observer(ctx, event)
+		r.observer(ctx, event)
 	})
 	if !queued {
 		r.dropped.Add(1)
@@ -105,13 +115,13 @@ func (r *reporter) observe(ctx context.Context, event Event) {
 }
 
 // observeLock reports something about a lock that began at start and has just ended.
-func (r *reporter) observeLock(ctx context.Context, kind EventKind, l *Lock, start time.Time, err error) {
+func (r *reporter) observeLock(ctx context.Context, kind EventKind, lock []script.Key, start time.Time, err error) {
 	if r.events == nil {
 		return
 	}
-	keys := make([]string, len(l.keys))
+	keys := make([]string, len(lock))
 	for i := range keys {
-		keys[i] = l.keys[i].Name
+		keys[i] = lock[i].Name
 	}
-	r.observe(ctx, Event{Kind: kind, Keys: keys, Start: start, Duration: r.client.now().mono.Sub(start), Err: err})
+	r.observe(ctx, Event{Kind: kind, Keys: keys, Start: start, Duration: r.now.mono().Sub(start), Err: err})
 }

@@ -1,26 +1,57 @@
 package redlock
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
 )
 
-// A round is one request to the nodes, and their votes on it. Lanes write the votes. Replies that
-// come after the verdict are still recorded, for write-back and repair.
+// A token is what one attempt asks the nodes to store for one key, and which of them may have it.
+// A release goes to no other node.
+type token struct {
+	script.Args
+	ttl time.Duration
+	// These gain a node when an acquire or a repair is queued for it. The first loses it again once
+	// the acquire is known to have left nothing there.
+	acquiredOn, repairedOn atomic.Uint32
+	// released stops acquires and repairs that are still queued.
+	released atomic.Bool
+}
+
+func (t *token) markOn(node int, by script.Verb) {
+	if by == script.Repair {
+		t.repairedOn.Or(uint32(only(node)))
+	} else {
+		t.acquiredOn.Or(uint32(only(node)))
+	}
+}
+
+func (t *token) markNotAcquiredOn(node int) { t.acquiredOn.And(^uint32(only(node))) }
+
+func (t *token) mayBeOn(node int) bool {
+	return nodeSet(t.acquiredOn.Load() | t.repairedOn.Load()).has(node)
+}
+
+func (t *token) op(verb script.Verb, number int64) script.Op {
+	return script.Op{Verb: verb, Args: &t.Args, Number: number}
+}
+
+// A round is one request to the nodes, and their votes on it. The nodes' goroutines write the votes.
+// Replies that come after the verdict are still recorded, for write-back and repair.
 type round struct {
-	client   *Client
 	op       script.Op
-	stake    *stake // what the request plants or clears, if anything
+	token    *token // what the request stores or removes, if anything
 	rule     rule   // nil if nobody wants the replies
 	start    instant
 	deadline time.Time
 	changed  chan struct{} // signalled when the verdict changes; nil if nobody waits
-	grants   *round        // for a write-back, the acquire that it completes
+	acquire  *round        // for a write-back, the acquire that it completes
 	onFinal  func()        // called without mu on the verdict, and on each later "no"
 
 	mu       sync.Mutex
@@ -28,29 +59,13 @@ type round struct {
 	votes    []vote
 	details  []script.Reply // by node; nil while every reply is a bare number
 	negative nodeSet        // said no, whether or not they may vote
-	gaveUp   bool           // the verdict did not wait for the silent nodes
+	gaveUp   bool           // the verdict did not wait for the pending nodes
 }
 
-// newRound prepares a round that ends one node timeout after start, or sooner if limit says so.
-func (c *Client) newRound(op script.Op, rule rule, start instant, limit time.Duration) *round {
-	r := &round{client: c, op: op, rule: rule, start: start, deadline: start.mono.Add(min(limit, c.nodeTimeout))}
-	if rule != nil {
-		r.votes = make([]vote, len(c.nodes))
-	}
-	return r
-}
-
-// awaited makes r fit for wait. Call it before sending.
+// awaited makes r fit to be waited for. Call it before sending.
 func (r *round) awaited() *round {
 	r.changed = make(chan struct{}, 1)
 	return r
-}
-
-// notify sends a request whose replies nobody wants.
-func (c *Client) notify(to nodeSet, op script.Op, s *stake) {
-	r := c.newRound(op, nil, c.now(), c.nodeTimeout)
-	r.stake = s
-	c.send(to, r)
 }
 
 // signal wakes the receiver of a channel with room for one, unless it is already due to wake.
@@ -70,24 +85,24 @@ var (
 
 // record takes a node's answer. Only its first counts: "absent" in reply to a repeated release
 // proves nothing.
-func (r *round) record(node int, a answer) {
+func (r *round) record(node int, a redisnode.Answer) {
 	if r.rule == nil {
 		return
 	}
 	negative := a.Err == nil && a.Number == 0
-	if a.Err == nil || isSetupError(a.standing.err) {
-		a.Err = a.standing.err
+	if a.Err == nil || redisnode.IsPermanent(a.Eligibility.Err) {
+		a.Err = a.Eligibility.Err
 	}
-	if a.Err == nil && r.grants != nil && !backsFence(r.grants.voteOf(node), r.op.Number) {
+	if a.Err == nil && r.acquire != nil && !backsFence(r.acquire.voteOf(node), r.op.Number) {
 		a.Err = errOutbid
 	}
 
 	r.mu.Lock()
-	if r.votes[node].stance != silent {
+	if r.votes[node].kind != pending {
 		r.mu.Unlock()
 		return
 	}
-	cast(r.votes, node, a.vote())
+	cast(r.votes, node, voteIn(a))
 	if negative {
 		r.negative |= only(node)
 	}
@@ -112,16 +127,16 @@ func (r *round) record(node int, a answer) {
 	}
 }
 
-func (a answer) vote() vote {
+func voteIn(a redisnode.Answer) vote {
 	switch {
 	case a.Err == nil && a.Number > 0:
-		return vote{stance: yes, source: a.standing.source, fence: a.Number}
+		return vote{kind: yes, source: a.Eligibility.Source, fence: a.Number}
 	case a.Err == nil:
-		return vote{stance: no, source: a.standing.source}
-	case isSetupError(a.Err):
-		return vote{stance: unfit}
+		return vote{kind: no, source: a.Eligibility.Source}
+	case redisnode.IsPermanent(a.Err):
+		return vote{kind: misconfigured}
 	}
-	return vote{stance: excused}
+	return vote{kind: unavailable}
 }
 
 func (r *round) voteOf(node int) vote {
@@ -136,58 +151,14 @@ func (r *round) state() (v verdict, negative nodeSet) {
 	return r.verdict, r.negative
 }
 
-// wait returns the final verdict, or else the context's error or ErrClosed. It waits on its own
-// timer, because go-redis does not heed contexts.
-func (r *round) wait(ctx context.Context) (verdict, error) {
-	var timer *time.Timer
-	for {
-		v, _ := r.state()
-		if v.final() {
-			return v, nil
-		}
-		limit := r.deadline
-		if v == leaning {
-			limit = r.overdueAt()
-		}
-		left := limit.Sub(r.client.now().mono)
-		if left <= 0 {
-			return r.giveUp(), nil
-		}
-		if timer == nil {
-			timer = r.client.timers.Get().(*time.Timer)
-			defer r.client.recycle(timer)
-		}
-		timer.Reset(left)
-		select {
-		case <-r.changed:
-		case <-timer.C:
-		case <-ctx.Done():
-			return open, ctx.Err()
-		case <-r.client.closing:
-			return open, ErrClosed
-		}
-	}
-}
-
-func (c *Client) recycle(timer *time.Timer) {
-	timer.Stop()
-	c.timers.Put(timer)
-}
-
-// overdueAt is when all the silent nodes will have taken much longer than they usually do.
-func (r *round) overdueAt() time.Time {
+// fence is chooseFence for the votes so far.
+func (r *round) fence() (fence int64, settled bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var patience time.Duration
-	for i, v := range r.votes {
-		if v.stance == silent {
-			patience = max(patience, r.client.nodes[i].laneFor(r).patience())
-		}
-	}
-	return r.start.mono.Add(min(patience, r.deadline.Sub(r.start.mono)))
+	return chooseFence(r.votes)
 }
 
-// giveUp decides without the silent nodes.
+// giveUp decides without the pending nodes.
 func (r *round) giveUp() verdict {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -197,50 +168,42 @@ func (r *round) giveUp() verdict {
 	return r.verdict
 }
 
-// failure explains a round without a quorum.
-func (r *round) failure() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	failure := &QuorumError{beyondRetry: count(r.votes).beyondRetry()}
-	for i := range r.votes {
-		if err := r.causeOf(i); err != nil {
-			failure.Nodes = append(failure.Nodes, &NodeError{Addr: r.client.nodes[i].addr, Err: err})
-		}
-	}
-	return failure
+// A snapshot is a copy of a round's state, for those who need more than its verdict.
+type snapshot struct {
+	verb    script.Verb
+	limit   time.Duration // the time that the nodes had
+	verdict verdict
+	votes   []vote
+	details []script.Reply
+	gaveUp  bool
 }
 
-// causeOf says why a node did not help the round, if it did not. The caller holds mu.
-func (r *round) causeOf(node int) error {
-	switch r.votes[node].stance {
-	case silent:
-		if r.gaveUp {
-			limit := r.deadline.Sub(r.start.mono)
-			if limit < r.client.nodeTimeout {
-				return fmt.Errorf("gave no reply within the %v of validity that the TTL left", limit.Round(time.Millisecond))
-			}
-			return fmt.Errorf("gave no reply within %v", limit)
-		}
-		if !r.verdict.final() {
+func (r *round) snapshot() snapshot {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return snapshot{r.op.Verb, r.deadline.Sub(r.start.mono), r.verdict, slices.Clone(r.votes), slices.Clone(r.details), r.gaveUp}
+}
+
+// cause says why a node did not help the round, if it did not.
+func (s *snapshot) cause(node int, nodeTimeout time.Duration) error {
+	switch s.votes[node].kind {
+	case pending:
+		switch {
+		case s.gaveUp && s.limit < nodeTimeout:
+			return fmt.Errorf("gave no reply within the %v of validity that the TTL left", s.limit.Round(time.Millisecond))
+		case s.gaveUp:
+			return fmt.Errorf("gave no reply within %v", s.limit)
+		case !s.verdict.final():
 			return errNoReply
 		}
 	case no:
-		if r.op.Verb == script.Extend || r.op.Verb == script.WriteBack {
+		if s.verb == script.Renew || s.verb == script.WriteBack {
 			return errNoToken
 		}
-	case excused, unfit:
-		return r.details[node].Err
+	case unavailable, misconfigured:
+		return s.details[node].Err
 	case duplicate:
 		return errDuplicate
 	}
 	return nil
-}
-
-// everyNodeFailed is the QuorumError for a cause that all nodes share.
-func (c *Client) everyNodeFailed(cause error) error {
-	failure := &QuorumError{}
-	for _, n := range c.nodes {
-		failure.Nodes = append(failure.Nodes, &NodeError{Addr: n.addr, Err: cause})
-	}
-	return failure
 }

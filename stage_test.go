@@ -1,24 +1,26 @@
 package redlock
 
 import (
+	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
+	"github.com/redlock/redlock/internal/seam"
 )
 
 // A stage is a client on scripted nodes, for testing timing and bounds on synctest's clock. What
 // the nodes really do is tested on real servers.
 type stage struct {
 	*Client
-	t          *testing.T
+	t          testing.TB
 	start      time.Time
-	links      []*scriptedLink
+	nodes      []*scriptedNode
 	wallOffset atomic.Int64
 }
 
@@ -33,68 +35,87 @@ type manner struct {
 
 var errDown = errors.New("down")
 
-type scriptedLink struct {
+// A scriptedNode is a node, and its one link. It has no pub/sub, so waiters poll.
+type scriptedNode struct {
 	mu      sync.Mutex
 	manner  manner
 	sent    map[script.Verb]int
 	batches int
 }
 
-func (*scriptedLink) idle() <-chan time.Time { return nil }
-func (*scriptedLink) hangUp()                {}
+func (n *scriptedNode) Links(redisnode.Judge) []redisnode.Link { return []redisnode.Link{n} }
+func (*scriptedNode) Servers() ([]redisnode.Server, error)     { return nil, errDown }
+func (*scriptedNode) Close() error                             { return nil }
+func (*scriptedNode) Idle() <-chan time.Time                   { return nil }
+func (*scriptedNode) HangUp()                                  {}
 
-func (l *scriptedLink) exchange(ops []*script.Op, answers []answer) (bool, error) {
-	l.mu.Lock()
-	m := l.manner
-	l.batches++
+func (*scriptedNode) Subscribe(ctx context.Context, _ string, _ func(), _ func(string)) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func (n *scriptedNode) Exchange(ops []*script.Op, answers []redisnode.Answer) (bool, error) {
+	n.mu.Lock()
+	m := n.manner
+	n.batches++
 	for _, op := range ops {
-		l.sent[op.Verb]++
+		n.sent[op.Verb]++
 	}
-	l.mu.Unlock()
+	n.mu.Unlock()
 	time.Sleep(m.delay + time.Duration(len(ops))*m.perOp)
 	if m.failure != nil {
 		return false, m.failure
 	}
 	for i, op := range ops {
-		if !m.refuse && op.Hold.Key.Name != m.busyKey {
+		if !m.refuse && op.Args.Key.Name != m.busyKey {
 			answers[i].Number = max(op.Number, 1)
 		}
 	}
 	return true, nil
 }
 
-func newStage(t *testing.T, opts ...Option) *stage {
+// stageOption puts a client on a stage, through the seam.
+type stageOption struct {
+	Option
+	*stage
+}
+
+func (o stageOption) ChangeEnv(env *seam.Env) {
+	env.Now = func() (time.Time, int64) {
+		now := time.Now()
+		return now, now.UnixMicro() + time.Duration(o.wallOffset.Load()).Microseconds()
+	}
+	env.Connect = func(redisnode.Address, redisnode.Config) redisnode.Node {
+		n := &scriptedNode{sent: make(map[script.Verb]int)}
+		o.nodes = append(o.nodes, n)
+		return n
+	}
+}
+
+func newStage(t testing.TB, opts ...Option) *stage {
 	t.Helper()
 	s := &stage{t: t, start: time.Now()}
-	skew := WithSkewedClock(1, func() time.Duration { return time.Duration(s.wallOffset.Load()) })
-	config, err := newConfig(5, append(opts, skew, WithLogger(slog.New(slog.DiscardHandler))))
+	var err error
+	s.Client, err = Open([]string{"a", "b", "c", "d", "e"}, append(opts, stageOption{WithLogger(slog.New(slog.DiscardHandler)), s})...)
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.Client = newClient(config)
-	for i := range 5 {
-		s.links = append(s.links, &scriptedLink{sent: make(map[script.Verb]int)})
-		s.addNode(fmt.Sprint("node", i), nil).addLane(s.links[i])
-	}
-	// Scripted nodes have no pub/sub, so the listener only seems to be running, and waiters poll.
-	s.lines.listener = listener{stop: func() {}, idleTimer: time.AfterFunc(time.Hour, func() {})}
-	s.Client.start()
 	t.Cleanup(func() { s.Close() })
 	return s
 }
 
 func (s *stage) set(m manner, nodes ...int) {
 	for _, i := range nodes {
-		s.links[i].mu.Lock()
-		s.links[i].manner = m
-		s.links[i].mu.Unlock()
+		s.nodes[i].mu.Lock()
+		s.nodes[i].manner = m
+		s.nodes[i].mu.Unlock()
 	}
 }
 
 func (s *stage) sent(node int, verb script.Verb) int {
-	s.links[node].mu.Lock()
-	defer s.links[node].mu.Unlock()
-	return s.links[node].sent[verb]
+	s.nodes[node].mu.Lock()
+	defer s.nodes[node].mu.Unlock()
+	return s.nodes[node].sent[verb]
 }
 
 func (s *stage) acquire(key string, opts ...LockOption) *Lease {

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
 )
 
@@ -36,7 +37,7 @@ func TestTimingRenewsEveryThirdOfTheTTL(t *testing.T) {
 		lease := s.acquire("k", WithTTL(9*time.Second))
 		time.Sleep(time.Minute + milli)
 		s.at("the validity ends", lease.Until(), time.Minute+8908*milli)
-		if got := s.sent(0, script.Extend); got != 20 {
+		if got := s.sent(0, script.Renew); got != 20 {
 			t.Errorf("%d renewals in a minute, want 20", got)
 		}
 	})
@@ -107,7 +108,7 @@ func TestTimingASuspendEndsLeasesAtOnce(t *testing.T) {
 		s.wallOffset.Store(int64(time.Hour))
 		s.is("the lease that is asked", asked.Err(), ErrLost)
 		<-watched.Context().Done()
-		s.at("the other's context ended", time.Now(), longestNap)
+		s.at("the other's context ended", time.Now(), longestSleep)
 	})
 }
 
@@ -173,7 +174,7 @@ func TestTimingFollowersShareTheirHeadsFirstFailure(t *testing.T) {
 		opts    []LockOption
 	}{
 		"with a limit that has passed": {errors.New("hung"), []LockOption{WithMaxWait(100 * milli)}},
-		"that no retry can mend":       {setupError{errors.New("WRONGPASS")}, nil},
+		"that no retry can mend":       {redisnode.Permanent(errors.New("WRONGPASS")), nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onStage(t, func(s *stage) {
@@ -209,7 +210,7 @@ func TestTimingMaxWaitBoundsTheWaitForRoom(t *testing.T) {
 		s.set(manner{delay: 100 * milli, refuse: true}, 0, 1, 2, 3, 4)
 		time.AfterFunc(50*milli, func() { s.set(manner{delay: 100 * milli}, 0, 1, 2, 3, 4) })
 		// Others take all the room as soon as the waiter has heard that it is its turn.
-		time.AfterFunc(150*milli, func() { _ = s.inFlight.Acquire(context.Background(), maxInFlight) })
+		time.AfterFunc(150*milli, func() { _ = s.dispatcher.inFlight.Acquire(context.Background(), maxInFlight) })
 		_, err := s.Mutex("k", WithMaxWait(time.Second)).Acquire(s.t.Context())
 		s.is("the waiter", err, ErrBusy)
 		s.at("it gave up", time.Now(), time.Second)

@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/redlock/redlock/internal/seam"
+	"github.com/redlock/redlock/internal/waitq"
 )
 
 const (
@@ -16,70 +19,101 @@ const (
 	shortestBackOff = time.Millisecond
 )
 
-// A wait is the state of one call that acquires: how long it may go on, and why it has to.
+// A wait is the time limit of one acquisition: how long it may go on, when it tries next, and why it
+// has to.
 type wait struct {
-	lock    *Lock
-	ctx     context.Context // the lease's: it ends with the caller's, or when a borrowed key is lost
-	start   time.Time
-	maxWait time.Duration
-	bounded bool
+	dispatcher *dispatcher
+	config     *lockConfig
+	poll       time.Duration
+	ctx        context.Context // the lease's: it ends with the caller's, or when a borrowed key is lost
+	start      time.Time
+	maxWait    time.Duration
+	bounded    bool // by maxWait
 
-	// patience is ctx until the first try has failed, and from then on also ends at maxWait.
-	patience context.Context
-	cancel   context.CancelFunc
+	// waitCtx is ctx until the first try has failed, and from then on also ends at maxWait.
+	waitCtx context.Context
+	cancel  context.CancelFunc
 
-	held    []*hold // gathered, and renewed meanwhile
-	reason  error   // the last ErrBusy or ErrNoQuorum
+	reason  error // the last ErrBusy or ErrNoQuorum
 	backOff BackOff
 	retryAt time.Time // when the BackOff is next consulted
 	timer   *time.Timer
 }
 
+func newWait(ctx context.Context, d *dispatcher, config *lockConfig, poll time.Duration) wait {
+	return wait{
+		dispatcher: d, config: config, poll: poll, ctx: ctx, waitCtx: ctx,
+		start: d.now.mono(), maxWait: config.maxWait, bounded: config.boundWait,
+	}
+}
+
+func (w *wait) limitTo(maxWait time.Duration) { w.maxWait, w.bounded = maxWait, true }
+
+func (w *wait) stop() {
+	if w.cancel != nil {
+		w.cancel()
+	}
+	if w.timer != nil {
+		w.dispatcher.timers.put(w.timer)
+	}
+}
+
 // once reports whether the first try is the only one.
 func (w *wait) once() bool { return w.bounded && w.maxWait <= 0 }
 
-func defaultBackOff() BackOff {
-	return backoff.NewExponentialBackOff(
+// defaultBackOff grows up to the poll interval. Each delay is from half to one and a half times the
+// step, by the seam's randomness rather than the global one that package backoff would use.
+type defaultBackOff struct {
+	steps BackOff
+	env   *seam.Env
+}
+
+func newDefaultBackOff(env *seam.Env) BackOff {
+	return defaultBackOff{env: env, steps: backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(25*time.Millisecond),
-		backoff.WithMaxInterval(pollInterval),
+		backoff.WithMaxInterval(waitq.PollInterval),
+		backoff.WithRandomizationFactor(0),
 		backoff.WithMaxElapsedTime(0), // or it would stop after 15 minutes
-	)
+	)}
+}
+
+func (b defaultBackOff) NextBackOff() time.Duration {
+	step := b.steps.NextBackOff()
+	return step/2 + time.Duration(b.env.Below(int64(step)+1))
 }
 
 // failed takes note of a try that failed, and returns the call's error if the wait is over.
 func (w *wait) failed(err error) error {
-	c := w.lock.client
+	d := w.dispatcher
 	switch {
-	case beyondRetry(err):
+	case isPermanent(err):
 		w.reason = err
 		return err
 	case errors.Is(err, ErrBusy), errors.Is(err, ErrNoQuorum):
 		w.reason = err
-	case w.patience.Err() == nil:
+	case w.waitCtx.Err() == nil:
 		return err
 	}
-	if c.isClosed() {
+	if d.isClosed() {
 		return ErrClosed
 	}
 	if w.once() {
 		return w.giveUp()
 	}
-	now := c.now().mono
+	now := d.now.mono()
 	if w.bounded && w.cancel == nil {
-		w.patience, w.cancel = context.WithTimeout(w.ctx, w.maxWait-now.Sub(w.start))
+		w.waitCtx, w.cancel = context.WithTimeout(w.ctx, w.maxWait-now.Sub(w.start))
 	}
-	if w.patience.Err() != nil {
+	if w.waitCtx.Err() != nil {
 		return w.giveUp()
 	}
 	if now.Before(w.retryAt) {
 		return nil // a wake-up or a poll, which does not use up the BackOff
 	}
 	if w.backOff == nil {
-		newBackOff := w.lock.config.backOff
-		if newBackOff == nil {
-			newBackOff = defaultBackOff
-		}
-		if w.backOff = newBackOff(); w.backOff == nil {
+		if w.config.backOff == nil {
+			w.backOff = newDefaultBackOff(&d.env)
+		} else if w.backOff = w.config.backOff(); w.backOff == nil {
 			return invalid("the function given to WithBackOff returned nil; return a new policy")
 		}
 	}
@@ -91,10 +125,10 @@ func (w *wait) failed(err error) error {
 	return nil
 }
 
-// lostRound is failed for a try that r stopped, if r is not nil.
-func (w *wait) lostRound(r *round, err error) error {
-	if r != nil && w.reason == nil && w.patience.Err() != nil {
-		w.reason = r.failure() // cut short in the first try: name the nodes that kept it waiting
+// failedIn is failed for a try that r stopped, if r is not nil.
+func (w *wait) failedIn(r *round, err error) error {
+	if r != nil && w.reason == nil && w.waitCtx.Err() != nil {
+		w.reason = w.dispatcher.failure(r) // cut short in the first try: name the nodes that kept it waiting
 	}
 	return w.failed(err)
 }
@@ -106,9 +140,9 @@ func (w *wait) giveUp() error {
 	case err != nil:
 	case w.once():
 		return w.reason
-	case w.patience.Err() == nil:
+	case w.waitCtx.Err() == nil:
 		return fmt.Errorf("%w; gave up when the BackOff stopped", w.reason)
-	case w.lock.config.boundWait:
+	case w.config.boundWait:
 		return fmt.Errorf("%w; gave up after %v", w.reason, w.maxWait)
 	default:
 		return fmt.Errorf("%w; gave up after %v, as a wait inside another lease may be a deadlock", w.reason, w.maxWait)
@@ -127,15 +161,14 @@ func (w *wait) giveUp() error {
 func (w *wait) rest() {
 	select {
 	case <-w.after(w.nextTry()):
-	case <-w.patience.Done():
-	case <-w.lock.client.closing:
+	case <-w.waitCtx.Done():
+	case <-w.dispatcher.closing:
 	}
 }
 
 // nextTry is when the BackOff or the poll says to try, whichever is sooner.
 func (w *wait) nextTry() time.Time {
-	c := w.lock.client
-	if poll := c.now().mono.Add(c.lines.poll); poll.Before(w.retryAt) {
+	if poll := w.dispatcher.now.mono().Add(w.poll); poll.Before(w.retryAt) {
 		return poll
 	}
 	return w.retryAt
@@ -144,16 +177,16 @@ func (w *wait) nextTry() time.Time {
 // after returns a channel that fires at t. Each call takes the place of the last.
 func (w *wait) after(t time.Time) <-chan time.Time {
 	if w.timer == nil {
-		w.timer = w.lock.client.timers.Get().(*time.Timer)
+		w.timer = w.dispatcher.timers.get()
 	}
-	w.timer.Reset(t.Sub(w.lock.client.now().mono))
+	w.timer.Reset(t.Sub(w.dispatcher.now.mono()))
 	return w.timer.C
 }
 
 // backOffDue is for a waiter that makes no tries of its own. A user's policy must still be able to
 // end its wait; the default never does, and needs no timer.
 func (w *wait) backOffDue() <-chan time.Time {
-	if w.lock.config.backOff == nil {
+	if w.config.backOff == nil {
 		return nil
 	}
 	return w.after(w.retryAt)

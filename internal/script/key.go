@@ -34,7 +34,7 @@ func NewKey(prefix, name string) Key {
 // Holders names the set of the lock's readers or permit holders.
 func (k *Key) Holders() string { return k.companion("holders:") }
 
-// Barred names the set of holds that were released by force.
+// Barred names the set of lock values that were released by force.
 func (k *Key) Barred() string { return k.companion("barred:") }
 
 func (k *Key) companion(kind string) string {

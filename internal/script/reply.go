@@ -47,7 +47,7 @@ func ParseReply(entry any) Reply {
 	}
 	list, _ := entry.([]any)
 	switch at[string](list, 0) {
-	case "seats":
+	case "permits":
 		return Reply{detail: list[1:]}
 	case "view":
 		return Reply{Number: 1, detail: list[1:]}
@@ -64,9 +64,9 @@ func at[T any](list []any, i int) (value T) {
 	return value
 }
 
-// Seats has a '1' for each seat in use and a '0' for the rest, after an Acquire that was refused for
-// its choice of seat alone. It is empty after any other refusal.
-func (r Reply) Seats() string { return at[string](r.detail, 0) }
+// TakenPermits has a '1' for each permit in use and a '0' for the rest, after an Acquire that was
+// refused only because it chose a permit that is taken. It is empty after any other refusal.
+func (r Reply) TakenPermits() string { return at[string](r.detail, 0) }
 
 // A View is one server's answer to Inspect.
 type View struct {
@@ -74,9 +74,9 @@ type View struct {
 	Waiters int
 }
 
-// A Holder is a hold as a server sees it.
+// A Holder is a writer, a reader or the holder of a permit, as one server sees it.
 type Holder struct {
-	Hold
+	Args
 	Left       time.Duration // negative without an expiry
 	NotAString bool          // the lock key has another type, so there is no value
 }
@@ -89,16 +89,16 @@ func (r Reply) View(key *Key) View {
 		return view
 	}
 	value, isString := r.detail[0].(string)
-	sign, signed := strings.CutPrefix(value, strings.TrimSuffix(key.Lock, key.Name)+Marker)
-	mode, known := parseSign(sign)
-	if !signed || !known {
-		view.Holders = []Holder{{Hold: Hold{Key: key, Value: value}, Left: millisAt(1), NotAString: !isString}}
+	modeName, shared := strings.CutPrefix(value, strings.TrimSuffix(key.Lock, key.Name)+Marker)
+	mode, known := parseMode(modeName)
+	if !shared || !known {
+		view.Holders = []Holder{{Args: Args{Key: key, Value: value}, Left: millisAt(1), NotAString: !isString}}
 		return view
 	}
 	for i := 3; i < len(r.detail); i += 2 {
 		number, value, _ := strings.Cut(at[string](r.detail, i), ":")
-		seat, _ := strconv.Atoi(number) // readers have none
-		view.Holders = append(view.Holders, Holder{Hold: Hold{Key: key, Mode: mode, Seat: seat, Value: value}, Left: millisAt(i + 1)})
+		permit, _ := strconv.Atoi(number) // readers have none
+		view.Holders = append(view.Holders, Holder{Args: Args{Key: key, Mode: mode, Permit: permit, Value: value}, Left: millisAt(i + 1)})
 	}
 	return view
 }

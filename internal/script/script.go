@@ -16,8 +16,8 @@ var (
 	lineLua string
 	//go:embed lua/mutex.lua
 	mutexLua string
-	//go:embed lua/mend.lua
-	mendLua string
+	//go:embed lua/repair.lua
+	repairLua string
 	//go:embed lua/shared.lua
 	sharedLua string
 	//go:embed lua/server.lua
@@ -28,7 +28,7 @@ var (
 	// A script defines its functions anew on every call, and that costs more than taking a lock.
 	// So what an uncontended mutex does not need is only defined on demand.
 	source = baseLua + mutexLua +
-		"local function load_the_rest()\n" + lineLua + mendLua + sharedLua + serverLua + "end\n" +
+		"local function load_the_rest()\n" + lineLua + repairLua + sharedLua + serverLua + "end\n" +
 		batchLua
 	digest = func() string {
 		sum := sha1.Sum([]byte(source))
@@ -43,35 +43,35 @@ const MaxBatch = 1024
 // readers and permits have the same letters in lower case.
 type Verb byte
 
-// The verbs, with the fields of [Op] that each uses beside the hold.
+// The verbs, with the fields of [Op] that each uses beside its Args.
 const (
-	Acquire   Verb = 'A' // Number is the proposal
-	WriteBack Verb = 'W' // Number is the fence
-	Extend    Verb = 'E'
-	Repair    Verb = 'P' // Number is the fence
-	Release   Verb = 'R'
-	Force     Verb = 'F' // Number is how many milliseconds the hold stays barred
-	Stand     Verb = 'S' // the hold's Millis is how long the place lasts
-	Leave     Verb = 'L'
-	Inspect   Verb = 'I'
-	sight     Verb = 'G'
+	Acquire      Verb = 'A' // Number is the proposal
+	WriteBack    Verb = 'W' // Number is the fence
+	Renew        Verb = 'N'
+	Repair       Verb = 'P' // Number is the fence
+	Release      Verb = 'R'
+	Force        Verb = 'F' // Number is how many milliseconds the value stays barred
+	Join         Verb = 'J' // takes or keeps a place in line, for Args.Millis
+	Leave        Verb = 'L'
+	Inspect      Verb = 'I'
+	promotionAge Verb = 'G'
 )
 
 // An Op is one request about one lock. Commands point into it, so it must not change once sent.
 type Op struct {
 	Verb   Verb
-	Hold   *Hold
+	Args   *Args
 	Number int64
 }
 
-// Sight asks how long ago a client first saw this replication id, and records the present if none
+// PromotionAge asks how long ago a client first saw this replication id, and records the present if none
 // has. The record is kept in the given slot. Read the reply with [Reply.Age].
-func Sight(prefix string, slot int, replicationID string) *Op {
+func PromotionAge(prefix string, slot int, replicationID string) *Op {
 	record := companion(prefix, slot, "promoted")
-	return &Op{Verb: sight, Hold: &Hold{Key: &Key{Lock: record, Line: record, Slot: slot}, Value: replicationID}}
+	return &Op{Verb: promotionAge, Args: &Args{Key: &Key{Lock: record, Line: record, Slot: slot}, Value: replicationID}}
 }
 
-// Age is the answer to [Sight].
+// Age is the answer to [PromotionAge].
 func (r Reply) Age() time.Duration { return time.Duration(r.Number-1) * time.Millisecond }
 
 // An Encoder turns batches into commands. It keeps scratch space, so it serves one goroutine.
@@ -85,7 +85,7 @@ type Encoder struct {
 // Command returns the EVALSHA that runs ops in order, and then identifies the server if asked to.
 func (e *Encoder) Command(ops []*Op, identify bool) []any {
 	for _, op := range ops {
-		e.keys = append(e.keys, &op.Hold.Key.Line)
+		e.keys = append(e.keys, &op.Args.Key.Line)
 	}
 	for _, op := range ops {
 		keys, args := len(e.keys), len(e.args)
@@ -113,15 +113,15 @@ func WithSource(command []any) []any {
 // add appends the keys and arguments of op, and returns its code. They go in as pointers, which
 // go-redis follows, because a string put in an interface is an allocation.
 func (e *Encoder) add(op *Op) byte {
-	h, key := op.Hold, op.Hold.Key
+	a, key := op.Args, op.Args.Key
 	e.keys = append(e.keys, &key.Lock)
 	switch {
-	case op.Verb == sight:
-		e.args = append(e.args, &h.Value)
-	case op.Verb == Stand, op.Verb == Leave, op.Verb == Inspect:
+	case op.Verb == promotionAge:
+		e.args = append(e.args, &a.Value)
+	case op.Verb == Join, op.Verb == Leave, op.Verb == Inspect:
 		e.keys = append(e.keys, key.Holders())
-		e.args = append(e.args, &h.Ticket, h.Mode.sign(), &h.Millis)
-	case h.Mode == Exclusive:
+		e.args = append(e.args, &a.Ticket, a.Mode.name(), &a.Millis)
+	case a.Mode == Exclusive:
 		e.addExclusive(op)
 	default:
 		e.addShared(op)
@@ -131,36 +131,36 @@ func (e *Encoder) add(op *Op) byte {
 }
 
 func (e *Encoder) addExclusive(op *Op) {
-	h, key := op.Hold, op.Hold.Key
+	a, key := op.Args, op.Args.Key
 	switch op.Verb {
 	case Acquire:
 		e.keys = append(e.keys, &key.Fence)
-		e.args = append(e.args, &h.Value, &h.Millis, &op.Number, &h.Ticket)
+		e.args = append(e.args, &a.Value, &a.Millis, &op.Number, &a.Ticket)
 	case WriteBack:
 		e.keys = append(e.keys, &key.Fence)
-		e.args = append(e.args, &h.Value, &op.Number)
-	case Extend:
+		e.args = append(e.args, &a.Value, &op.Number)
+	case Renew:
 		e.keys = append(e.keys, key.Barred())
-		e.args = append(e.args, &h.Value, &h.Millis)
+		e.args = append(e.args, &a.Value, &a.Millis)
 	case Repair:
 		e.keys = append(e.keys, &key.Fence, key.Barred())
-		e.args = append(e.args, &h.Value, &h.Millis, &op.Number)
+		e.args = append(e.args, &a.Value, &a.Millis, &op.Number)
 	case Release:
-		e.args = append(e.args, &h.Value, &h.Ticket)
+		e.args = append(e.args, &a.Value, &a.Ticket)
 	case Force:
 		e.keys = append(e.keys, key.Barred())
-		e.args = append(e.args, &h.Value, &h.Ticket, &op.Number)
+		e.args = append(e.args, &a.Value, &a.Ticket, &op.Number)
 	}
 }
 
 func (e *Encoder) addShared(op *Op) {
-	h, key := op.Hold, op.Hold.Key
+	a, key := op.Args, op.Args.Key
 	e.keys = append(e.keys, key.Holders())
-	e.args = append(e.args, &h.Value, &h.Millis, h.Mode.sign(), h.seat())
+	e.args = append(e.args, &a.Value, &a.Millis, a.Mode.name(), a.permit())
 	switch op.Verb {
 	case Acquire, Release:
-		e.args = append(e.args, &h.Ticket)
-	case Extend, Repair, Force:
+		e.args = append(e.args, &a.Ticket)
+	case Renew, Repair, Force:
 		e.keys = append(e.keys, key.Barred())
 		e.args = append(e.args, &op.Number)
 	}

@@ -1,22 +1,51 @@
-// Package seam is the one way in for a test or a simulator that stands in for the world around a
-// client. It is internal, so users cannot reach it, and it has no global state.
+// Package seam is what a client takes from the world around it: clocks, randomness and connections.
+// A test or a simulator stands in for them here. The package is internal, so users cannot, and it has
+// no global state.
+//
+// Timers are not part of it. They are package time's, which testing/synctest makes virtual.
 package seam
 
-import "time"
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"time"
 
-// An Env is what a client takes from the world. A field that is nil means the real thing.
+	"github.com/redlock/redlock/internal/redisnode"
+	"github.com/redlock/redlock/internal/waitq"
+)
+
+// An Env is the world of one client. Its functions are called from many goroutines.
 type Env struct {
 	// Now reads the monotonic clock, and the wall clock in microseconds since 1970.
 	Now func() (mono time.Time, wall int64)
+	// Random returns fresh random bytes, for tokens, ids, jitter and the choice of a permit.
+	Random func() [16]byte
+	// Connect makes the node for an address that was given to Open.
+	Connect func(redisnode.Address, redisnode.Config) redisnode.Node
 	// OnLines is shown the client's lines of waiters, once, before the client is in use.
-	OnLines func(Lines)
+	OnLines func(*waitq.Lines)
 }
 
-// Lines is what a test may do with a client's lines of waiters.
-type Lines interface {
-	PollEvery(time.Duration)
-	Waiting(key string) int
-	Entries() int
+// Real returns the world that users' clients have.
+func Real() Env {
+	return Env{
+		Now: func() (time.Time, int64) {
+			now := time.Now()
+			return now, now.UnixMicro()
+		},
+		Random: func() (random [16]byte) {
+			rand.Read(random[:])
+			return random
+		},
+		Connect: redisnode.Open,
+		OnLines: func(*waitq.Lines) {},
+	}
+}
+
+// Below returns a random number from 0 to n-1. It is as good as uniform while n is far below 2^64.
+func (e *Env) Below(n int64) int64 {
+	random := e.Random()
+	return int64(binary.LittleEndian.Uint64(random[:]) % uint64(n))
 }
 
 // An Option is a client's option that also changes its Env. Make one by embedding any

@@ -25,7 +25,7 @@ local function call(command, ...)
   return reply
 end
 
--- What stands in a lock key: false for nothing, and true for a value of another type.
+-- What a lock key contains: false for nothing, and true for a value of another type.
 local function occupant(lock)
   local reply = try('GET', lock)
   if type(reply) ~= 'table' then

@@ -9,7 +9,7 @@ local size = #plan / 3
 local REPLICA = 'READONLY the server is a replica, and only masters vote'
 
 lines_exist = size > 0 and call('EXISTS', unpack(KEYS, 1, size)) > 0
-if lines_exist or ARGV[3] == '1' or string.find(plan, '[^AER%d]') then
+if lines_exist or ARGV[3] == '1' or string.find(plan, '[^ANR%d]') then
   load_the_rest()
 end
 

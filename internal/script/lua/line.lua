@@ -86,8 +86,8 @@ local function drop_places(line, ticket, before)
   return call('ZREMRANGEBYLEX', line, '[' .. ticket, '(' .. before)
 end
 
--- Stand: takes or keeps a place, and says whether an acquire would be granted now.
-function ops.S(line, k, a)
+-- Join: takes or keeps a place, and says whether an acquire would be granted now.
+function ops.J(line, k, a)
   local lock, holders = KEYS[k], KEYS[k + 1]
   local ticket, mode, lapse = unpack(ARGV, a, a + 2)
   if has_clock() then

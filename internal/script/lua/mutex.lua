@@ -30,13 +30,13 @@ function ops.A(line, k, a)
   return fence
 end
 
--- Whether a hold was released by force. Its token may stand all the same, if its acquire came late.
+-- Whether a value was released by force. It may be in the lock key all the same, if its acquire came late.
 local function is_barred(barred, value)
   return call('SISMEMBER', barred, value) == 1
 end
 
--- Extend.
-function ops.E(_, k, a)
+-- Renew.
+function ops.N(_, k, a)
   if occupant(KEYS[k]) ~= ARGV[a] or is_barred(KEYS[k + 1], ARGV[a]) then
     return NO
   end

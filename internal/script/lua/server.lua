@@ -14,7 +14,8 @@ function ops.identify()
   }
 end
 
--- Glimpse: replies with 1 more than the milliseconds since any client first saw this replication id.
+-- Promotion age: replies with 1 more than the milliseconds since any client first saw this
+-- replication id. The 1 keeps the reply apart from NO.
 function ops.G(_, k, a)
   local id, since = string.match(call('GET', KEYS[k]) or '', '^(%x+) (%d+)$')
   if id == ARGV[a] then
@@ -24,7 +25,8 @@ function ops.G(_, k, a)
   return 1
 end
 
--- Inspect: the lock key, its time left, the live places in line, and each sharer with its time left.
+-- Inspect: the lock key, its time left, the live places in line, and each reader or permit holder
+-- with its time left.
 function ops.I(line, k)
   local lock, holders = KEYS[k], KEYS[k + 1]
   local found = occupant(lock)

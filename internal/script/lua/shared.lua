@@ -1,129 +1,129 @@
 -- Readers and permit holders live in a sorted set, scored by expiry. A reader is ":value". A permit
--- holder is "seat:value", with a twin "#seat" that marks the seat as taken. Meanwhile the lock key
--- holds a sign of the mode, which keeps out writers, plain clients and other modes.
+-- holder is "number:value", and a second member, "#number", marks that permit as taken. Meanwhile the
+-- lock key contains a placeholder that names the mode, and keeps out writers, plain clients and other modes.
 
 -- The keys and arguments that all these operations start with.
-local function share_at(k, a)
-  local value, ttl, mode, seat = unpack(ARGV, a, a + 3)
+local function holder_at(k, a)
+  local value, ttl, mode, permit = unpack(ARGV, a, a + 3)
   return {
-    lock = KEYS[k], holders = KEYS[k + 1], value = value, ttl = ttl, sign = stem .. mode, mode = mode,
-    member = seat .. ':' .. value, twin = seat ~= '' and '#' .. seat,
+    lock = KEYS[k], holders = KEYS[k + 1], value = value, ttl = ttl, placeholder = stem .. mode, mode = mode,
+    member = permit .. ':' .. value, mark = permit ~= '' and '#' .. permit,
   }
 end
 
 -- Makes both keys last exactly as long as the last holder.
-local function follow_last_holder(share)
-  local expiry = call('ZRANGE', share.holders, -1, -1, 'WITHSCORES')[2]
+local function follow_last_holder(holder)
+  local expiry = call('ZRANGE', holder.holders, -1, -1, 'WITHSCORES')[2]
   if expiry then
     expiry = string.format('%d', tonumber(expiry))
-    call('SET', share.lock, share.sign, 'PXAT', expiry)
-    call('PEXPIREAT', share.holders, expiry)
+    call('SET', holder.lock, holder.placeholder, 'PXAT', expiry)
+    call('PEXPIREAT', holder.holders, expiry)
   else
-    call('DEL', share.lock)
+    call('DEL', holder.lock)
   end
 end
 
--- Whether the lock key is free or bears this sign. If so, only live holders are left in the set.
-local function is_open(share)
-  local found = occupant(share.lock)
-  if found and found ~= share.sign then
+-- Whether the lock key is free or has this placeholder. If so, only live holders are left in the set.
+local function is_open(holder)
+  local found = occupant(holder.lock)
+  if found and found ~= holder.placeholder then
     return false
   end
-  -- Holders whose sign has vanished may have overlapped a writer: they must learn of the loss.
-  call('ZREMRANGEBYSCORE', share.holders, '-inf', found and now() or '+inf')
+  -- Holders whose placeholder has vanished may have overlapped a writer: they must learn of the loss.
+  call('ZREMRANGEBYSCORE', holder.holders, '-inf', found and now() or '+inf')
   return true
 end
 
-local function is_seat_taken(share)
-  return share.twin and call('ZSCORE', share.holders, share.twin)
+local function is_permit_taken(holder)
+  return holder.mark and call('ZSCORE', holder.holders, holder.mark)
 end
 
-local function seat(share, expiry)
-  call('ZADD', share.holders, expiry, share.member)
-  if share.twin then
-    call('ZADD', share.holders, expiry, share.twin)
+local function add_holder(holder, expiry)
+  call('ZADD', holder.holders, expiry, holder.member)
+  if holder.mark then
+    call('ZADD', holder.holders, expiry, holder.mark)
   end
-  follow_last_holder(share)
+  follow_last_holder(holder)
   return YES
 end
 
-local function expiry_of(share)
-  return is_open(share) and tonumber(call('ZSCORE', share.holders, share.member) or '')
+local function expiry_of(holder)
+  return is_open(holder) and tonumber(call('ZSCORE', holder.holders, holder.member) or '')
 end
 
-local function unseat(line, share, ticket)
-  if not expiry_of(share) then
+local function remove_holder(line, holder, ticket)
+  if not expiry_of(holder) then
     return NO
   end
-  call('ZREM', share.holders, share.member, share.twin or share.member)
-  follow_last_holder(share)
-  wake_head(line, ticket, share.lock, share.holders)
+  call('ZREM', holder.holders, holder.member, holder.mark or holder.member)
+  follow_last_holder(holder)
+  wake_head(line, ticket, holder.lock, holder.holders)
   return YES
 end
 
--- The reply that has a "1" for each seat that is taken and a "0" for the rest. All refusals of a batch
--- share one, drawn at its end: one for each would make a crowd's batch quadratic.
-local seat_maps = {}
-local function seat_map(share)
-  local reply = seat_maps[share.holders]
+-- The reply that has a "1" for each permit that is taken and a "0" for the rest. All refusals of a batch
+-- use the same one, made at its end: one for each would make a crowd's batch quadratic.
+local permit_maps = {}
+local function permit_map(holder)
+  local reply = permit_maps[holder.holders]
   if not reply then
-    reply = { 'seats' }
-    seat_maps[share.holders], afterwards = reply, afterwards or {}
-    afterwards[share.holders] = function()
-      local seats = {}
-      for i = 1, permits_of(share.mode) do
-        seats[i] = '0'
+    reply = { 'permits' }
+    permit_maps[holder.holders], afterwards = reply, afterwards or {}
+    afterwards[holder.holders] = function()
+      local taken = {}
+      for i = 1, permits_of(holder.mode) do
+        taken[i] = '0'
       end
-      for _, member in ipairs(call('ZRANGE', share.holders, 0, -1)) do
+      for _, member in ipairs(call('ZRANGE', holder.holders, 0, -1)) do
         if string.sub(member, 1, 1) == '#' then
-          seats[string.sub(member, 2) + 1] = '1'
+          taken[string.sub(member, 2) + 1] = '1'
         end
       end
-      reply[2] = table.concat(seats)
+      reply[2] = table.concat(taken)
     end
   end
   return reply
 end
 
--- Acquire. If only the seat was wrong, replies with the map of seats, so that the next try can hit.
+-- Acquire. If only its choice of permit was wrong, replies with the map of permits, so that the next try can hit.
 function ops.a(line, k, a)
-  local share = share_at(k, a)
-  local expiry = now() + share.ttl
-  if must_yield(line, ARGV[a + 4], share.mode) or not is_open(share) then
+  local holder = holder_at(k, a)
+  local expiry = now() + holder.ttl
+  if must_yield(line, ARGV[a + 4], holder.mode) or not is_open(holder) then
     return NO
-  elseif not is_seat_taken(share) then
-    return seat(share, expiry)
-  elseif not has_room(share.lock, share.holders, share.mode) then
+  elseif not is_permit_taken(holder) then
+    return add_holder(holder, expiry)
+  elseif not has_room(holder.lock, holder.holders, holder.mode) then
     return NO
   end
-  return seat_map(share)
+  return permit_map(holder)
 end
 
--- Extend.
-function ops.e(_, k, a)
-  local share = share_at(k, a)
-  local expiry = not is_barred(KEYS[k + 2], share.value) and expiry_of(share)
-  return expiry and seat(share, math.max(expiry, now() + share.ttl)) or NO
+-- Renew.
+function ops.n(_, k, a)
+  local holder = holder_at(k, a)
+  local expiry = not is_barred(KEYS[k + 2], holder.value) and expiry_of(holder)
+  return expiry and add_holder(holder, math.max(expiry, now() + holder.ttl)) or NO
 end
 
--- Patch.
+-- Repair.
 function ops.p(_, k, a)
-  local share = share_at(k, a)
-  if is_barred(KEYS[k + 2], share.value) or not is_open(share) or is_seat_taken(share) then
+  local holder = holder_at(k, a)
+  if is_barred(KEYS[k + 2], holder.value) or not is_open(holder) or is_permit_taken(holder) then
     return NO
   end
-  return seat(share, now() + share.ttl)
+  return add_holder(holder, now() + holder.ttl)
 end
 
 -- Release.
 function ops.r(line, k, a)
-  return unseat(line, share_at(k, a), ARGV[a + 4])
+  return remove_holder(line, holder_at(k, a), ARGV[a + 4])
 end
 
 -- Force.
 function ops.f(line, k, a)
-  local share = share_at(k, a)
-  bar(KEYS[k + 2], share.value, ARGV[a + 4])
-  unseat(line, share, '')
+  local holder = holder_at(k, a)
+  bar(KEYS[k + 2], holder.value, ARGV[a + 4])
+  remove_holder(line, holder, '')
   return YES
 end

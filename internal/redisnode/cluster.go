@@ -1,8 +1,11 @@
-package redlock
+package redisnode
 
 import (
 	"context"
-	"sync"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -10,20 +13,50 @@ import (
 	"github.com/redlock/redlock/internal/script"
 )
 
+// clusterLinks splits a cluster's slots into ranges, so that a hung shard stalls few others.
+const clusterLinks = 16
+
+// A clusterNode is a whole Redis Cluster, which has one vote.
+type clusterNode struct {
+	base
+	redis *redis.ClusterClient
+}
+
+func (n *clusterNode) Links(judge Judge) []Link {
+	links := make([]Link, clusterLinks)
+	for i := range links {
+		links[i] = &clusterLink{Config: n.Config, judge: judge, redis: n.redis, encoder: script.Encoder{Prefix: n.Prefix}}
+	}
+	return links
+}
+
+// Servers lists the shards' masters. Under a prefix with a hash tag, that is a single one.
+func (n *clusterNode) Servers() ([]Server, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), n.Timeout)
+	defer cancel()
+	shards := make(map[*redis.Client]Server)
+	for i := range script.Slots {
+		key := probeKey + strconv.Itoa(i)
+		shard, err := n.redis.MasterForKey(ctx, n.Prefix+key)
+		if err != nil {
+			return nil, classify(err)
+		}
+		shards[shard] = Server{shard.Options().Addr, key, func() Description { return n.describe(shard) }}
+	}
+	return slices.SortedFunc(maps.Values(shards), func(a, b Server) int { return strings.Compare(a.Addr, b.Addr) }), nil
+}
+
 // A clusterLink reaches a Redis Cluster, with one script call for each slot in a batch. Any call
 // may be redirected, so each one identifies the shard that ran it.
 type clusterLink struct {
-	node    *node
+	Config
+	judge   Judge
 	redis   *redis.ClusterClient
 	encoder script.Encoder
 }
 
-func newClusterLink(n *node, rdb *redis.ClusterClient) *clusterLink {
-	return &clusterLink{node: n, redis: rdb, encoder: script.Encoder{Prefix: n.client.prefix}}
-}
-
-func (*clusterLink) idle() <-chan time.Time { return nil }
-func (*clusterLink) hangUp()                {}
+func (*clusterLink) Idle() <-chan time.Time { return nil }
+func (*clusterLink) HangUp()                {}
 
 // A slotCall is the part of a batch that falls in one slot.
 type slotCall struct {
@@ -32,23 +65,22 @@ type slotCall struct {
 	cmd       singleShot
 }
 
-func (l *clusterLink) exchange(ops []*script.Op, answers []answer) (sent bool, err error) {
+func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer) (sent bool, err error) {
 	var calls []*slotCall
 	bySlot := make(map[int]*slotCall)
 	for i, op := range ops {
-		call := bySlot[op.Hold.Key.Slot]
+		call := bySlot[op.Args.Key.Slot]
 		if call == nil {
 			call = &slotCall{}
-			bySlot[op.Hold.Key.Slot] = call
+			bySlot[op.Args.Key.Slot] = call
 			calls = append(calls, call)
 		}
 		call.ops, call.positions = append(call.ops, op), append(call.positions, i)
 	}
 
-	c := l.node.client
-	ctx, cancel := context.WithTimeout(context.Background(), c.nodeTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), l.Timeout)
 	defer cancel()
-	start := c.now().mono
+	start := l.now()
 	l.eval(ctx, calls)
 
 	anyAnswered := false
@@ -59,15 +91,15 @@ func (l *clusterLink) exchange(ops []*script.Op, answers []answer) (sent bool, e
 			// A hung master sends no redirect, so go-redis would take a minute to find its successor.
 			l.redis.ReloadState(ctx)
 			for _, position := range call.positions {
-				answers[position] = failed(err)
+				answers[position] = Failed(err)
 			}
 			continue
 		}
 		anyAnswered = true
 		id := script.ParseIdentity(identity)
-		standing := l.node.judge(id, start, func() script.Reply { return l.sight(ctx, call.ops[0].Hold.Key.Slot, id) })
+		eligibility := l.judge(id, start, func() script.Reply { return l.promotionAge(ctx, call.ops[0].Args.Key.Slot, id) })
 		for i, entry := range entries {
-			answers[call.positions[i]] = parseAnswer(entry, standing)
+			answers[call.positions[i]] = parseAnswer(entry, eligibility)
 		}
 	}
 	if anyAnswered {
@@ -93,15 +125,15 @@ func (l *clusterLink) eval(ctx context.Context, calls []*slotCall) {
 	_, _ = pipe.Exec(ctx)
 }
 
-// sight asks when the promoted shard that serves slot was first seen. The record lives in the
+// promotionAge asks when the promoted shard that serves slot was first seen. The record lives in the
 // shard's lowest slot: one for each slot would start the quarantine anew for every key.
 //
 // The slots come from go-redis's own map, since CLUSTER SLOTS might go to the master that has just
 // failed. A stale map can only misplace the record, which makes another client wait longer.
-func (l *clusterLink) sight(ctx context.Context, slot int, id script.Identity) script.Reply {
+func (l *clusterLink) promotionAge(ctx context.Context, slot int, id script.Identity) script.Reply {
 	recordIn := func(slot int) (*script.Op, *redis.Client, error) {
-		op := script.Sight(l.node.client.prefix, slot, id.PromotedAs)
-		shard, err := l.redis.MasterForKey(ctx, op.Hold.Key.Lock)
+		op := script.PromotionAge(l.Prefix, slot, id.PromotedAs)
+		shard, err := l.redis.MasterForKey(ctx, op.Args.Key.Lock)
 		return op, shard, err
 	}
 	op, home, err := recordIn(slot)
@@ -121,35 +153,4 @@ func (l *clusterLink) sight(ctx context.Context, slot int, id script.Identity) s
 		return script.Reply{Err: err}
 	}
 	return script.ParseReply(entries[0])
-}
-
-// clusters works out which nodes are one cluster: those that have ever reached the same shard.
-// Comparing shards within a round is not enough, since a slot can move between two replies.
-type clusters struct {
-	mu      sync.Mutex
-	byShard map[string]int  // the first node to reach each run id
-	joined  [maxNodes]int32 // each node's cluster, or 0 before it has reached a shard
-}
-
-// of notes that a node has reached a shard, and returns a number for the node's cluster.
-func (c *clusters) of(node int, runID string) int32 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.byShard == nil {
-		c.byShard = make(map[string]int)
-	}
-	if c.joined[node] == 0 {
-		c.joined[node] = int32(node) + 1
-	}
-	first, seen := c.byShard[runID]
-	if !seen {
-		c.byShard[runID], first = node, node
-	}
-	from, to := c.joined[node], c.joined[first]
-	for i, cluster := range c.joined {
-		if cluster == from {
-			c.joined[i] = to
-		}
-	}
-	return to
 }

@@ -12,7 +12,7 @@ local function bar(barred, value, ttl)
   prolong(barred, ttl)
 end
 
--- Write back: raises the counter, only while the attempt's token stands.
+-- Write back: raises the counter, only while the lock key has the attempt's token.
 function ops.W(_, k, a)
   if occupant(KEYS[k]) ~= ARGV[a] then
     return NO
@@ -21,7 +21,7 @@ function ops.W(_, k, a)
   return YES
 end
 
--- Patch: retakes the key for a confirmed holder, unless that hold was released by force.
+-- Repair: retakes the key for a confirmed holder, unless its value was released by force.
 function ops.P(_, k, a)
   local lock, counter, barred = unpack(KEYS, k, k + 2)
   local value, ttl, fence = unpack(ARGV, a, a + 2)
@@ -33,7 +33,7 @@ function ops.P(_, k, a)
   return YES
 end
 
--- Force: releases someone else's hold, and bars its repair.
+-- Force: releases someone else's lock, and bars its repair and renewal.
 function ops.F(line, k, a)
   bar(KEYS[k + 1], ARGV[a], ARGV[a + 2])
   ops.R(line, k, a)

@@ -1,4 +1,4 @@
-package redlock
+package redisnode
 
 import (
 	"cmp"
@@ -14,36 +14,16 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// Open is [New] for nodes given as addresses. The client owns their connections, and closes them.
-//
-//	host:port
-//	redis://user:password@host:port/db
-//	unix://user:password@/path/to/socket?db=1
-//	redis+cluster://user:password@host:port?addr=host2:port
-//	redis+sentinel://user:password@host:port/db?master_name=name&addr=host2:port
-//
-// For TLS, write rediss in place of redis. The other parameters are those of go-redis's ParseURL,
-// ParseClusterURL and ParseFailoverURL. In a Sentinel URL, the user and password before the "@" are
-// the sentinels', and the master's go in the username and password parameters.
-func Open(urls []string, opts ...Option) (*Client, error) {
-	config, err := newConfig(len(urls), opts)
-	if err != nil {
-		return nil, err
-	}
-	addrs := make([]string, len(urls))
-	dials := make([]func() redis.UniversalClient, len(urls))
-	for i, raw := range urls {
-		if addrs[i], dials[i], err = parseNode(raw, config.nodeTimeout); err != nil {
-			return nil, invalid("node %d, %s: %v", i+1, quote(redact(raw)), err)
-		}
-	}
-	c := newClient(config)
-	for i, dial := range dials {
-		c.owned = append(c.owned, dial())
-		c.addNode(addrs[i], c.owned[i])
-	}
-	c.start()
-	return c, nil
+// An Address is a node that has been parsed, and not yet connected to.
+type Address struct {
+	Name      string // for errors and logs; it has no password
+	newClient func() redis.UniversalClient
+}
+
+// Open returns the node at a, with a go-redis client of its own. It does no I/O.
+func Open(a Address, config Config) Node {
+	rdb := a.newClient()
+	return newNode(rdb, config, rdb.Close)
 }
 
 var (
@@ -52,13 +32,13 @@ var (
 	errScheme = errors.New("the scheme must be redis, rediss or unix, or redis or rediss with +cluster or +sentinel")
 )
 
-// parseNode returns a node's name, and how to make its client.
-func parseNode(raw string, timeout time.Duration) (string, func() redis.UniversalClient, error) {
+// ParseAddress reads an address as a user gives it. Its errors hold no part of a password.
+func ParseAddress(raw string, timeout time.Duration) (Address, error) {
 	u, topology, err := parseURL(strings.TrimSpace(raw))
 	if err != nil {
-		return "", nil, err
+		return Address{}, err
 	}
-	// The lanes pace their own retries, so go-redis dials once, and waits no longer than they do.
+	// The queues pace their own retries, so go-redis dials once, and waits no longer than they do.
 	limit := func(dial, read *time.Duration, dials *int) {
 		*dial, *read, *dials = cmp.Or(*dial, timeout), cmp.Or(*read, timeout), cmp.Or(*dials, 1)
 	}
@@ -66,23 +46,23 @@ func parseNode(raw string, timeout time.Duration) (string, func() redis.Universa
 	case "":
 		o, err := redis.ParseURL(u.String())
 		if err != nil {
-			return "", nil, explain(err, u)
+			return Address{}, explain(err, u)
 		}
 		limit(&o.DialTimeout, &o.ReadTimeout, &o.DialerRetries)
-		return o.Addr, func() redis.UniversalClient { return redis.NewClient(o) }, nil
+		return Address{o.Addr, func() redis.UniversalClient { return redis.NewClient(o) }}, nil
 	case "cluster":
 		o, err := redis.ParseClusterURL(u.String())
 		if err != nil {
-			return "", nil, explain(err, u)
+			return Address{}, explain(err, u)
 		}
 		if db := strings.Trim(u.Path, "/"); db != "" && db != "0" {
-			return "", nil, errors.New("a cluster has only database 0; leave the path out")
+			return Address{}, errors.New("a cluster has only database 0; leave the path out")
 		}
 		if o.ReadTimeout < 0 {
-			return "", nil, errors.New("nothing would end a request to a shard that hangs; give a read_timeout above 0, or leave it out")
+			return Address{}, errors.New("nothing would end a request to a shard that hangs; give a read_timeout above 0, or leave it out")
 		}
 		limit(&o.DialTimeout, &o.ReadTimeout, &o.DialerRetries)
-		return "cluster " + o.Addrs[0], func() redis.UniversalClient { return redis.NewClusterClient(o) }, nil
+		return Address{"cluster " + o.Addrs[0], func() redis.UniversalClient { return redis.NewClusterClient(o) }}, nil
 	case "sentinel":
 		if u.Port() == "" {
 			u.Host += ":26379"
@@ -90,17 +70,17 @@ func parseNode(raw string, timeout time.Duration) (string, func() redis.Universa
 		o, err := redis.ParseFailoverURL(u.String())
 		switch {
 		case err != nil:
-			return "", nil, explain(err, u)
+			return Address{}, explain(err, u)
 		case o.MasterName == "":
-			return "", nil, errors.New("name the group, with ?master_name=mymaster")
+			return Address{}, errors.New("name the group, with ?master_name=mymaster")
 		case o.RouteByLatency || o.RouteRandomly || o.ReplicaOnly:
-			return "", nil, errors.New("only the master votes; leave out the parameters that route to replicas")
+			return Address{}, errors.New("only the master votes; leave out the parameters that route to replicas")
 		}
 		limit(&o.DialTimeout, &o.ReadTimeout, &o.DialerRetries)
-		return fmt.Sprintf("%s via %s", o.MasterName, o.SentinelAddrs[0]),
-			func() redis.UniversalClient { return redis.NewFailoverClient(o) }, nil
+		name := fmt.Sprintf("%s via %s", o.MasterName, o.SentinelAddrs[0])
+		return Address{name, func() redis.UniversalClient { return redis.NewFailoverClient(o) }}, nil
 	}
-	return "", nil, errScheme
+	return Address{}, errScheme
 }
 
 // parseURL returns the URL with a scheme that go-redis knows, and what followed a "+" in it.
@@ -154,7 +134,7 @@ func explain(err error, u *url.URL) error {
 	if strings.Contains(u.Path+u.RawQuery, "@") || strings.Contains(strings.ToLower(u.RawQuery), "pass") {
 		return fmt.Errorf("its path or one of its parameters is wrong; %w", errURLForm)
 	}
-	return errors.New(strings.TrimPrefix(flatten(err), "redis: "))
+	return errors.New(strings.TrimPrefix(err.Error(), "redis: "))
 }
 
 var (
@@ -162,8 +142,8 @@ var (
 	plainHost  = regexp.MustCompile(`^(/[\w./-]*|(\[[\da-fA-F:]*\]|[\w.-]*)(:\d{1,5})?(/\d*)?)$`)
 )
 
-// redact returns as much of an address as cannot hold a password, however badly it is formed.
-func redact(raw string) string {
+// Redact returns as much of an address as cannot hold a password, however badly it is formed.
+func Redact(raw string) string {
 	raw = strings.TrimSpace(raw)
 	scheme := schemePart.FindString(raw)
 	rest, query, hasQuery := strings.Cut(raw[len(scheme):], "?")

@@ -1,7 +1,6 @@
 package script
 
 import (
-	"crypto/rand"
 	"encoding/base64"
 	"strconv"
 	"strings"
@@ -20,7 +19,8 @@ const (
 // Permits is the size of a semaphore, and 0 in the other modes.
 func (m Mode) Permits() int { return max(int(m), 0) }
 
-func (m Mode) sign() string {
+// name is how Redis stores the mode, in a lock key and in a line.
+func (m Mode) name() string {
 	switch m {
 	case Exclusive:
 		return ""
@@ -30,20 +30,21 @@ func (m Mode) sign() string {
 	return "permits:" + strconv.Itoa(int(m))
 }
 
-func parseSign(sign string) (Mode, bool) {
-	if sign == Readers.sign() {
+func parseMode(name string) (Mode, bool) {
+	if name == Readers.name() {
 		return Readers, true
 	}
-	count, found := strings.CutPrefix(sign, "permits:")
+	count, found := strings.CutPrefix(name, "permits:")
 	permits, err := strconv.Atoi(count)
 	return Mode(permits), found && err == nil && permits > 0
 }
 
-// A Hold is what one attempt asks the nodes to store for one key.
-type Hold struct {
+// Args say which lock an operation is about, and on whose behalf. All operations of one attempt, or
+// of one waiter, share them.
+type Args struct {
 	Key    *Key
 	Mode   Mode
-	Seat   int    // which permit, from 0
+	Permit int    // the number of the permit, from 0
 	Value  string // from NewValue
 	Millis string // the TTL, from Millis
 	Ticket string // the place in line from which it was asked for, if any
@@ -54,12 +55,10 @@ func Millis(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(),
 
 const valuePrefix = "redlock:"
 
-// NewValue returns a lock value with a fresh random token. It carries the TTL so that a forced
-// release knows how long the hold could still be believed in.
-func NewValue(millis, label string) string {
-	var random [16]byte
+// NewValue returns a lock value whose token is made of fresh random bytes. It carries the TTL so that a forced
+// release knows how long its holder could still trust it.
+func NewValue(random [16]byte, millis, label string) string {
 	var token [22]byte
-	rand.Read(random[:])
 	base64.RawURLEncoding.Encode(token[:], random[:])
 	return valuePrefix + string(token[:]) + ":" + millis + ":" + label
 }
@@ -78,9 +77,9 @@ func ParseValue(value string) (ttl time.Duration, label string, ours bool) {
 	return time.Duration(millis) * time.Millisecond, fields[2], true
 }
 
-func (h *Hold) seat() string {
-	if h.Mode.Permits() == 0 {
+func (a *Args) permit() string {
+	if a.Mode.Permits() == 0 {
 		return ""
 	}
-	return strconv.Itoa(h.Seat)
+	return strconv.Itoa(a.Permit)
 }

@@ -1,0 +1,193 @@
+package redlock
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/redlock/redlock/internal/redisnode"
+	"github.com/redlock/redlock/internal/script"
+)
+
+// The dispatcher sends rounds to a client's nodes, and waits for their verdicts.
+type dispatcher struct {
+	*config
+	nodes    []*node
+	inFlight *semaphore.Weighted // see maxInFlight
+	timers   timerPool
+
+	// order is held while rounds are queued, so that all nodes get this client's requests in one
+	// order, and its own callers never split a vote.
+	order sync.Mutex
+
+	closing chan struct{} // closed when Close begins; it ends every wait
+	flush   chan struct{} // closed once nothing more will be queued
+	// calls is read-locked by each call that may leave something to release, so that stop can wait
+	// for them before it flushes.
+	calls sync.RWMutex
+}
+
+func newDispatcher(config *config, nodes []*node) *dispatcher {
+	return &dispatcher{
+		config: config, nodes: nodes, inFlight: semaphore.NewWeighted(maxInFlight),
+		closing: make(chan struct{}), flush: make(chan struct{}),
+	}
+}
+
+// start runs the goroutine of each queue in workers.
+func (d *dispatcher) start(workers *sync.WaitGroup) {
+	for _, n := range d.nodes {
+		for _, s := range n.senders {
+			workers.Go(func() { s.queue.Run(d.flush) })
+		}
+	}
+}
+
+// stop ends the calls that are under way, and then has the queues send what is left and end.
+func (d *dispatcher) stop() {
+	close(d.closing)
+	d.calls.Lock() // every call has now queued its roll-back
+	defer d.calls.Unlock()
+	close(d.flush)
+}
+
+func (d *dispatcher) beginCall() { d.calls.RLock() }
+func (d *dispatcher) endCall()   { d.calls.RUnlock() }
+
+func (d *dispatcher) isClosed() bool {
+	select {
+	case <-d.closing:
+		return true
+	default:
+		return false
+	}
+}
+
+func (d *dispatcher) everyNode() nodeSet { return only(len(d.nodes)) - 1 }
+
+// newRound prepares a round that ends one node timeout after start, or sooner if limit says so.
+func (d *dispatcher) newRound(op script.Op, rule rule, start instant, limit time.Duration) *round {
+	r := &round{op: op, rule: rule, start: start, deadline: start.mono.Add(min(limit, d.nodeTimeout))}
+	if rule != nil {
+		r.votes = make([]vote, len(d.nodes))
+	}
+	return r
+}
+
+// send queues rounds on a set of nodes. It never blocks on a node.
+func (d *dispatcher) send(to nodeSet, rounds ...*round) {
+	if len(rounds) == 0 {
+		return
+	}
+	type refusal struct {
+		round *round
+		node  int
+		err   error
+	}
+	var refusals []refusal
+
+	d.order.Lock()
+	for i, n := range d.nodes {
+		if to.has(i) {
+			n.push(rounds, func(r *round, err error) { refusals = append(refusals, refusal{r, i, err}) })
+		}
+	}
+	d.order.Unlock()
+
+	// Only now, because a verdict may send a repair.
+	for _, f := range refusals {
+		f.round.record(f.node, redisnode.Failed(f.err))
+	}
+}
+
+// notify sends a request whose replies nobody wants.
+func (d *dispatcher) notify(to nodeSet, op script.Op, t *token) {
+	r := d.newRound(op, nil, d.now(), d.nodeTimeout)
+	r.token = t
+	d.send(to, r)
+}
+
+// release starts to remove a token from all nodes, which goes on whether or not anyone waits.
+// With no rule, the round has no votes.
+func (d *dispatcher) release(t *token, rule rule) *round {
+	t.released.Store(true)
+	r := d.newRound(t.op(script.Release, 0), rule, d.now(), d.nodeTimeout)
+	r.token = t
+	d.send(d.everyNode(), r.awaited())
+	return r
+}
+
+// await returns a round's final verdict, or else the context's error or ErrClosed. It waits on its
+// own timer, because go-redis does not heed contexts.
+func (d *dispatcher) await(ctx context.Context, r *round) (verdict, error) {
+	var timer *time.Timer
+	for {
+		v, _ := r.state()
+		if v.final() {
+			return v, nil
+		}
+		limit := r.deadline
+		if v == openUntilOverdue {
+			limit = d.overdueAt(r)
+		}
+		left := limit.Sub(d.now.mono())
+		if left <= 0 {
+			return r.giveUp(), nil
+		}
+		if timer == nil {
+			timer = d.timers.get()
+			defer d.timers.put(timer)
+		}
+		timer.Reset(left)
+		select {
+		case <-r.changed:
+		case <-timer.C:
+		case <-ctx.Done():
+			return open, ctx.Err()
+		case <-d.closing:
+			return open, ErrClosed
+		}
+	}
+}
+
+// overdueAt is when all the pending nodes will have taken much longer than they usually do.
+func (d *dispatcher) overdueAt(r *round) time.Time {
+	var longest time.Duration
+	for i, n := range d.nodes {
+		if r.voteOf(i).kind == pending {
+			longest = max(longest, n.overdueAfter(r))
+		}
+	}
+	return r.start.mono.Add(min(longest, r.deadline.Sub(r.start.mono)))
+}
+
+// failure explains a round without a quorum.
+func (d *dispatcher) failure(r *round) error {
+	s := r.snapshot()
+	failure := &QuorumError{permanent: count(s.votes).isPermanent()}
+	for i, n := range d.nodes {
+		if err := s.cause(i, d.nodeTimeout); err != nil {
+			failure.Nodes = append(failure.Nodes, &NodeError{Addr: n.addr, Err: err})
+		}
+	}
+	return failure
+}
+
+// refusal is the error for a request for a lock, or for a turn at it, that was not accepted.
+func (d *dispatcher) refusal(r *round, v verdict) error {
+	if v == refused && r.op.Verb != script.WriteBack {
+		return busy(r.op.Args)
+	}
+	return d.failure(r)
+}
+
+// everyNodeFailed is the QuorumError for a cause that all nodes share.
+func (d *dispatcher) everyNodeFailed(cause error) error {
+	failure := &QuorumError{}
+	for _, n := range d.nodes {
+		failure.Nodes = append(failure.Nodes, &NodeError{Addr: n.addr, Err: cause})
+	}
+	return failure
+}

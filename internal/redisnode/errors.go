@@ -1,0 +1,69 @@
+package redisnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+type permanentError struct{ error }
+
+func (e permanentError) Unwrap() error { return e.error }
+
+// Permanent marks a failure that no retry can mend, such as a wrong password.
+func Permanent(err error) error { return permanentError{err} }
+
+// IsPermanent reports whether err has that mark.
+func IsPermanent(err error) bool {
+	_, found := errors.AsType[permanentError](err)
+	return found
+}
+
+// remedies lists what servers say when a node is set up wrongly, in the words of Redis 6.2 and
+// later and of Valkey, and what to do about it.
+var remedies = []struct {
+	signs  []string
+	remedy string
+}{
+	{[]string{"NOPERM", "ACL failure", "The user executing the script can't"}, "allow it in the user's ACL"},
+	{[]string{"command called from", "not allowed from script"}, "use a server that lets scripts call it"},
+	{[]string{"cluster support disabled"}, "give a server that is no cluster with redis:// or a *redis.Client"},
+	{[]string{"command 'eval", "command `eval"}, "allow scripts, or if it is a sentinel give it with redis+sentinel://"},
+	{[]string{"command 'sentinel", "command `sentinel"}, "give the addresses of the sentinels, not of the servers"},
+	{[]string{"unreachable: redis: nil"}, "no sentinel knows the group; check master_name"},
+}
+
+// classify prepares an error of go-redis or of the script for users' eyes, and marks it if it is permanent.
+func classify(err error) error {
+	// A server that does not know AUTH echoes its arguments.
+	text, _, unknownCommand := strings.Cut(err.Error(), ", with args beginning with")
+	if unknownCommand {
+		err = errors.New(text)
+	}
+	// Only the caller's context may make an error match the errors of package context.
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		return errors.New(strings.Replace(text, context.DeadlineExceeded.Error(), "timed out", 1))
+	}
+	for _, r := range remedies {
+		if containsAny(text, r.signs...) {
+			return permanentError{fmt.Errorf("%w; %s", err, r.remedy)}
+		}
+	}
+	if unknownCommand || redis.IsAuthError(err) ||
+		containsAny(text, "without any password configured", "DB index is out of range", "not allowed in cluster mode") {
+		return permanentError{err}
+	}
+	return err
+}
+
+func containsAny(text string, parts ...string) bool {
+	for _, part := range parts {
+		if strings.Contains(text, part) {
+			return true
+		}
+	}
+	return false
+}

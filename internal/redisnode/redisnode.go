@@ -1,0 +1,169 @@
+// Package redisnode is all that touches go-redis: addresses, connections to a server or a cluster,
+// subscriptions, and the meaning of its errors. It carries batches, and decides nothing about locks.
+package redisnode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlock/redlock/internal/script"
+)
+
+// A Node is the way to one voter: a server, a Sentinel group or a whole cluster.
+type Node interface {
+	// Links returns new links, which share the hash slots among them in equal ranges.
+	Links(Judge) []Link
+	// Subscribe passes on a channel's messages until the connection fails or ctx ends. It calls
+	// confirmed once, when the server has taken the subscription.
+	Subscribe(ctx context.Context, channel string, confirmed func(), receive func(message string)) error
+	// Servers lists the processes that can have this client's keys.
+	Servers() ([]Server, error)
+	// Close closes the node's go-redis client, unless that is the user's.
+	Close() error
+}
+
+// A Link carries batches to a node, one at a time. It belongs to one goroutine.
+type Link interface {
+	// Exchange runs ops at most once, and fills in an answer for each. If the whole batch fails
+	// instead, sent says whether it may have run.
+	Exchange(ops []*script.Op, answers []Answer) (sent bool, err error)
+	// Idle fires when the link wants HangUp to be called. It may be nil.
+	Idle() <-chan time.Time
+	// HangUp gives back the link's connection. The next Exchange takes another.
+	HangUp()
+}
+
+// An Answer is a reply, with the eligibility of the server that gave it.
+type Answer struct {
+	script.Reply
+	Eligibility Eligibility
+}
+
+// Failed is the answer of a node that gave no reply.
+func Failed(err error) Answer { return Answer{Reply: script.Reply{Err: err}} }
+
+// An Eligibility says which server answered, and whether it may vote.
+type Eligibility struct {
+	Source Source
+	Err    error // why it may not vote
+}
+
+// A Judge gives the eligibility of a server that identified itself in a batch sent at the given time.
+// It may call promotionAge, which asks that server how long ago a client first saw it promoted.
+type Judge func(id script.Identity, sent time.Time, promotionAge func() script.Reply) Eligibility
+
+// Config is what a node needs to know of its client.
+type Config struct {
+	Prefix  string
+	Timeout time.Duration // the node timeout
+	// Now reads the monotonic clock, and the wall clock in microseconds since 1970.
+	Now func() (mono time.Time, wall int64)
+}
+
+func (c *Config) now() time.Time {
+	mono, _ := c.Now()
+	return mono
+}
+
+// Wrap returns the node behind a user's client, which it never changes or closes. The client must
+// have passed [Name].
+func Wrap(rdb redis.UniversalClient, config Config) Node {
+	return newNode(rdb, config, func() error { return nil })
+}
+
+func newNode(rdb redis.UniversalClient, config Config, closeClient func() error) Node {
+	if cluster, ok := rdb.(*redis.ClusterClient); ok {
+		return &clusterNode{base{config, cluster, closeClient}, cluster}
+	}
+	// Clones share the user's pool, and closing one would close theirs.
+	server := rdb.(*redis.Client).WithTimeout(config.Timeout)
+	return &serverNode{base{config, server, closeClient}, server}
+}
+
+// base is what a server and a cluster have in common.
+type base struct {
+	Config
+	subscriber  redis.UniversalClient
+	closeClient func() error
+}
+
+func (b *base) Close() error { return b.closeClient() }
+
+func (b *base) Subscribe(ctx context.Context, channel string, confirmed func(), receive func(string)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	pubsub := b.subscriber.Subscribe(ctx, channel)
+	closed := make(chan struct{})
+	context.AfterFunc(ctx, func() { // only closing interrupts a read
+		defer close(closed)
+		_ = pubsub.Close()
+	})
+	defer func() {
+		cancel()
+		<-closed
+	}()
+
+	for isConfirmed := false; ; {
+		message, err := pubsub.Receive(ctx)
+		if err != nil {
+			return classify(err)
+		}
+		switch message := message.(type) {
+		case *redis.Message:
+			receive(message.Payload)
+		case *redis.Subscription:
+			if !isConfirmed {
+				isConfirmed = true
+				confirmed()
+			}
+		}
+	}
+}
+
+// sentinelAddr is the address that go-redis gives every Sentinel client.
+const sentinelAddr = "FailoverClient"
+
+// Name returns what errors and logs call a user's client, which is the given one of its list, from 1.
+// If the client cannot be a node, the error's text completes the words "node 1".
+func Name(rdb redis.UniversalClient, position int) (string, error) {
+	switch rdb := rdb.(type) {
+	case *redis.Client:
+		if rdb == nil || reflect.ValueOf(rdb).Elem().IsZero() {
+			break
+		}
+		if addr := rdb.Options().Addr; addr != sentinelAddr {
+			return addr, refuseURLs(addr)
+		}
+		return fmt.Sprintf("sentinel group #%d", position), nil
+	case *redis.ClusterClient:
+		if rdb == nil || rdb.Options() == nil {
+			break
+		}
+		if addrs := rdb.Options().Addrs; len(addrs) > 0 {
+			return "cluster " + addrs[0], refuseURLs(addrs...)
+		}
+		return fmt.Sprintf("cluster #%d", position), nil
+	case nil:
+	default:
+		return "", fmt.Errorf("is a %T, which may move a key to another server or send a request twice; "+
+			"give a *redis.Client or a *redis.ClusterClient", rdb)
+	}
+	return "", errors.New("is nil or empty; make it with redis.NewClient")
+}
+
+// refuseURLs refuses a URL in place of an address. It could never connect, and every error would
+// quote its password.
+func refuseURLs(addrs ...string) error {
+	for _, addr := range addrs {
+		isSocket := strings.HasPrefix(addr, "/") || strings.HasPrefix(addr, "@")
+		if strings.Contains(addr, "://") || strings.Contains(addr, "@") && !isSocket {
+			return errors.New("has a URL where go-redis wants host:port; use Open, or redis.ParseURL")
+		}
+	}
+	return nil
+}
