@@ -176,9 +176,13 @@ func (q *Queue[T]) drain(last bool) bool {
 	var err error
 	for more := true; more; more = len(work) > 0 {
 		n := min(len(work), q.limits.Batch)
-		q.batch = append(q.takeUrgent(q.batch[:0]), work[:n]...)
-		err = q.handler.Send(q.batch, err)
-		clear(q.batch)
+		q.takeUrgent()
+		// Replies come when the whole batch has run, so urgent requests do not travel with a full one.
+		if len(q.batch) > 0 && n == q.limits.Batch {
+			err = q.sendBatch(err)
+		}
+		q.batch = append(q.batch, work[:n]...)
+		err = q.sendBatch(err)
 		work = work[n:]
 	}
 
@@ -193,14 +197,20 @@ func (q *Queue[T]) drain(last bool) bool {
 	return err == nil
 }
 
-// takeUrgent appends the urgent requests to batch, up to a batch's worth.
-func (q *Queue[T]) takeUrgent(batch []T) []T {
+func (q *Queue[T]) sendBatch(earlier error) error {
+	err := q.handler.Send(q.batch, earlier)
+	clear(q.batch)
+	q.batch = q.batch[:0]
+	return err
+}
+
+// takeUrgent starts a batch with the urgent requests, up to a batch's worth.
+func (q *Queue[T]) takeUrgent() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	n := min(len(q.urgent), q.limits.Batch)
-	batch = append(batch, q.urgent[:n]...)
+	q.batch = append(q.batch, q.urgent[:n]...)
 	if q.urgent = slices.Delete(q.urgent, 0, n); len(q.urgent) > 0 {
 		q.wake()
 	}
-	return batch
 }

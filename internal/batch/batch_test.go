@@ -113,13 +113,20 @@ func TestUrgentRequestsGoAheadInEveryBatch(t *testing.T) {
 	})
 }
 
+func TestAnUrgentRequestDoesNotTravelWithAFullBatch(t *testing.T) {
+	withDestination(t, func(d *destination) {
+		d.mustPush("1 2 u1")
+		d.wantBatches("0s [u1]", "10ms [1 2]")
+	})
+}
+
 func TestAFullQueueTakesOnlyCleanups(t *testing.T) {
 	withDestination(t, func(d *destination) {
 		refused, why := d.push("1 2 3 4 c1 u1 u2 u3 u4")
 		if !slices.Equal(refused, []string{"4", "u4"}) || !errors.Is(why, ErrFull) {
 			t.Errorf("refused %q: %v", refused, why)
 		}
-		d.wantBatches("0s [u1 u2 1 2]", "10ms [u3 3 c1]")
+		d.wantBatches("0s [u1 u2]", "10ms [1 2]", "20ms [u3]", "30ms [3 c1]")
 	})
 }
 
