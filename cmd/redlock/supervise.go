@@ -7,8 +7,8 @@ import (
 	"github.com/redlock/redlock"
 )
 
-// longestNap bounds how late a deadline is seen after a suspend, during which timers stand still.
-const longestNap = 100 * time.Millisecond
+// longestSleep bounds how late a deadline is seen after a suspend, during which timers stand still.
+const longestSleep = 100 * time.Millisecond
 
 // A supervisor keeps a command's process group inside the validity of its lease.
 //
@@ -29,7 +29,7 @@ type supervisor struct {
 func supervise(g *group, lease *redlock.Lease, ttl time.Duration, signals <-chan os.Signal) (exit *exitError, stopped bool) {
 	s := supervisor{group: g, lease: lease, ttl: ttl}
 	s.followLease()
-	tick := time.NewTicker(min(ttl/50, longestNap))
+	tick := time.NewTicker(min(ttl/50, longestSleep))
 	defer tick.Stop()
 
 	var lingering time.Time // since when the rest of the group has outlived the command

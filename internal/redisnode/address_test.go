@@ -1,0 +1,50 @@
+package redisnode
+
+import (
+	"fmt"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+)
+
+func FuzzAddress(f *testing.F) {
+	for _, raw := range []string{
+		"", "host", " host:6379\r\n", "[::1]:6379", "::1", "6379", "host:0", "a:1,b:2", "/run/redis.sock", "unix://host/x", "http://host",
+		"redis://u:p@host:1/2?read_timeout=1s", "rediss+cluster://host?addr=b:2", "redis+sentinel://host/0?master_name=m&addr=b:2",
+	} {
+		f.Add(raw)
+	}
+	f.Fuzz(func(t *testing.T, raw string) {
+		address, err := ParseAddress(raw, time.Second)
+		if usable := address.Name != "" && address.newClient != nil; usable == (err != nil) {
+			t.Errorf("%q gives the name %q, and the error %v", raw, address.Name, err)
+		}
+		if strings.ContainsAny(Redact(raw), "\r\n\x1b") {
+			t.Errorf("%q is shown as %q", raw, Redact(raw))
+		}
+	})
+}
+
+// FuzzPassword puts any bytes in the middle of a password, escaped as they should be and as they are.
+func FuzzPassword(f *testing.F) {
+	for _, middle := range []string{"", "@", "/", "?", "#", "%", " ", ":", "/0?x=", "@host/", "://", "\n"} {
+		f.Add(middle)
+	}
+	const start, end = "Xq7start", "Zk9end"
+	f.Fuzz(func(t *testing.T, middle string) {
+		password := start + middle + end
+		for _, form := range []string{"redis://%s@host:1/0", "rediss+cluster://%s@host:1", "redis+sentinel://%s@host:1?master_name=m", "unix://%s@/run/r.sock"} {
+			escaped := fmt.Sprintf(form, url.UserPassword("user", password))
+			if _, err := ParseAddress(escaped, time.Second); err != nil {
+				t.Errorf("%q is refused: %v", escaped, err)
+			}
+			for _, raw := range []string{escaped, fmt.Sprintf(form, "user:"+password)} {
+				address, err := ParseAddress(raw, time.Second)
+				if shown := fmt.Sprint(address.Name, err, Redact(raw)); strings.Contains(shown, start) || strings.Contains(shown, end) {
+					t.Errorf("%q shows a part of its password: %s", raw, shown)
+				}
+			}
+		}
+	})
+}

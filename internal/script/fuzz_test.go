@@ -1,0 +1,113 @@
+package script
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+)
+
+func FuzzValue(f *testing.F) {
+	for _, text := range []string{"", "host:42", "redlock:", "redlock:token:10000:a:b", "redlock:t:-1:", "redlock:t:4294967296:", "\x00\xff"} {
+		f.Add(uint32(10_000), text)
+	}
+	f.Fuzz(func(t *testing.T, millis uint32, text string) {
+		want := time.Duration(millis) * time.Millisecond
+		var random [16]byte
+		copy(random[:], text)
+		if ttl, label, ours := ParseValue(NewValue(random, Millis(want), text)); !ours || ttl != want || label != text {
+			t.Errorf("a value with the TTL %v and the label %q reads as %v, %q, %v", want, text, ttl, label, ours)
+		}
+
+		ttl, label, ours := ParseValue(text) // as another library may have stored it
+		if ours && (ttl < 0 || !strings.HasPrefix(text, valuePrefix) || !strings.HasSuffix(text, ":"+label)) || !ours && (ttl != 0 || label != "") {
+			t.Errorf("%q reads as %v, %q, %v", text, ttl, label, ours)
+		}
+	})
+}
+
+func FuzzKey(f *testing.F) {
+	f.Add("", "k", "k2")
+	f.Add("{app}:", "a{b}c", "a")
+	f.Add("lock:", "{}{x}", "fence")
+	f.Add("}", "{", "line:{")
+	f.Add("~redlock", "a~", "\x00\xff")
+	f.Fuzz(func(t *testing.T, prefix, name, other string) {
+		if !KeepsSlots(prefix) || strings.Contains(prefix+name, Marker) || strings.Contains(prefix+other, Marker) {
+			return // the client refuses these
+		}
+		own := func(k Key) []string { return []string{k.Lock, k.Line, k.Holders(), k.Barred()} }
+		key := NewKey(prefix, name)
+		seen := make(map[string]bool)
+		for _, stored := range append(own(key), key.Fence) {
+			if slotOf(stored) != key.Slot || !strings.HasPrefix(stored, prefix) || seen[stored] {
+				t.Errorf("%q is outside slot %d or the prefix, or is used twice", stored, key.Slot)
+			}
+			seen[stored] = true
+		}
+		for _, stored := range own(NewKey(prefix, other)) {
+			if other != name && seen[stored] {
+				t.Errorf("the locks %q and %q share %q", name, other, stored)
+			}
+		}
+	})
+}
+
+// FuzzReply takes replies as JSON, which has the same shapes and is easier to read and to mutate.
+func FuzzReply(f *testing.F) {
+	for _, reply := range []string{
+		`[1800000000000001]`, `[0, ["id", "12", "cluster", "master", "new", "old"]]`, `[["permits", "0110"]]`, `[["error", "OOM"], ["error", "NOPERM"]]`,
+		`[["view", "redlock:t:10:label", 7, 2]]`, `[["view", "~redlock~permits:2", 9, 0, "1:redlock:t:10:", 9]]`, `[["view", 1, -1]]`,
+		`[["view", [], null]]`, `[[]]`, `[null, 1]`, `[]`, `"OK"`, `[1, 2, 3]`,
+	} {
+		f.Add([]byte(reply))
+	}
+	key := NewKey("", "k")
+	f.Fuzz(func(t *testing.T, text []byte) {
+		var result any
+		decoder := json.NewDecoder(bytes.NewReader(text))
+		decoder.UseNumber()
+		if decoder.Decode(&result) != nil {
+			return
+		}
+		entries, identity, err := Split(asRedis(result), 1)
+		if err != nil {
+			return
+		}
+		if len(entries) != 1 {
+			t.Fatalf("%d entries for one operation", len(entries))
+		}
+		reply := ParseReply(entries[0])
+		number, isNumber := entries[0].(int64)
+		list, _ := entries[0].([]any)
+		if !isNumber && at[string](list, 0) == "view" {
+			number = 1
+		}
+		if reply.Number != number || reply.IsBare() != isNumber {
+			t.Errorf("%#v reads as %+v", entries[0], reply)
+		}
+		for _, holder := range reply.View(&key).Holders {
+			if holder.Key != &key || holder.Mode < Readers {
+				t.Errorf("%#v has the holder %+v", entries[0], holder)
+			}
+		}
+		if id := ParseIdentity(identity); id.Err == nil && id.RunID == "" {
+			t.Errorf("%#v passes as an identity without a run id", identity)
+		}
+	})
+}
+
+// asRedis gives decoded JSON the types that go-redis uses.
+func asRedis(value any) any {
+	switch value := value.(type) {
+	case json.Number:
+		number, _ := value.Int64()
+		return number
+	case []any:
+		for i := range value {
+			value[i] = asRedis(value[i])
+		}
+	}
+	return value
+}
