@@ -43,7 +43,7 @@ func startWatchdog() (*watchdog, error) {
 // arm gives the deadline as a date, since a duration would grow by the time that it took to arrive.
 func (w *watchdog) arm(group int, deadline time.Time) {
 	// If the watchdog is dead or stuck, redlock still keeps the deadline itself.
-	_ = w.orders.SetWriteDeadline(time.Now().Add(longestNap))
+	_ = w.orders.SetWriteDeadline(time.Now().Add(longestSleep))
 	fmt.Fprintln(w.orders, group, time.Now().Add(time.Until(deadline)).UnixNano())
 }
 
@@ -87,7 +87,7 @@ func runIfWatchdog() {
 			if redlockLives = ok; ok {
 				last = next
 			}
-		case <-time.After(min(time.Until(last.deadline), longestNap)):
+		case <-time.After(min(time.Until(last.deadline), longestSleep)):
 		}
 	}
 	if last.group != 0 {

@@ -17,16 +17,39 @@ type serverNode struct {
 }
 
 func (n *serverNode) Links(judge Judge) []Link {
-	timer := time.NewTimer(sessionLength)
-	timer.Stop()
 	// The link has a clone of its own, because the handshake of a redis.Conn writes to its parent's
 	// options without the parent's lock.
 	rdb := n.redis.WithTimeout(n.Timeout)
-	return []Link{&serverLink{Config: n.Config, judge: judge, redis: rdb, encoder: script.Encoder{Prefix: n.Prefix}, timer: timer}}
+	return []Link{NewServerLink(n.Config, judge, func() Conn { return pooledConn{rdb.Conn()} })}
 }
 
 func (n *serverNode) Servers() ([]Server, error) {
 	return []Server{{ProbeKey: probeKey, Describe: func() Description { return n.describe(n.redis) }}}, nil
+}
+
+// A Conn is one connection to one process. It connects at its first use, and never again.
+type Conn interface {
+	// Eval runs a command from [script.Encoder] at most once, and waits one node timeout at most.
+	Eval(ctx context.Context, command []any) (result any, err error)
+	// Close gives the connection up.
+	Close() error
+}
+
+type pooledConn struct{ *redis.Conn }
+
+func (c pooledConn) Eval(ctx context.Context, command []any) (any, error) {
+	cmd := newSingleShot(ctx, command)
+	if c.Process(ctx, cmd) != nil && cmd.lacksScript() {
+		cmd = newSingleShot(ctx, script.WithSource(command))
+		_ = c.Process(ctx, cmd) // the error stays in cmd
+	}
+	switch err := cmd.Err(); {
+	case errors.Is(err, redis.ErrClosed):
+		return nil, Permanent(err) // by its owner, and for good
+	case err != nil:
+		return nil, classify(err)
+	}
+	return cmd.Val(), nil
 }
 
 // sessionLength is how long a serverLink keeps a connection. One connection reaches one process, so
@@ -37,14 +60,21 @@ const sessionLength = 100 * time.Millisecond
 type serverLink struct {
 	Config
 	judge   Judge
-	redis   *redis.Client
+	connect func() Conn
 	encoder script.Encoder
 	timer   *time.Timer
 
-	conn        *redis.Conn // never redials; nil between sessions
+	conn        Conn // nil between sessions
 	opened      time.Time
 	eligibility Eligibility // of the process behind conn
 	answers     bool        // whether the last exchange worked
+}
+
+// NewServerLink returns a link to a single server, over the connections that connect makes.
+func NewServerLink(config Config, judge Judge, connect func() Conn) Link {
+	timer := time.NewTimer(sessionLength)
+	timer.Stop()
+	return &serverLink{Config: config, judge: judge, connect: connect, encoder: script.Encoder{Prefix: config.Prefix}, timer: timer}
 }
 
 func (l *serverLink) Idle() <-chan time.Time { return l.timer.C }
@@ -91,7 +121,7 @@ func (l *serverLink) run(ops []*script.Op) ([]any, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), l.Timeout) // bounds the dial
 	defer cancel()
-	l.conn, l.opened = l.redis.Conn(), l.now()
+	l.conn, l.opened = l.connect(), l.now()
 	l.timer.Reset(sessionLength)
 	entries, identity, err := l.eval(ctx, ops, true)
 	if err != nil {
@@ -112,13 +142,9 @@ func (l *serverLink) run(ops []*script.Op) ([]any, error) {
 }
 
 func (l *serverLink) eval(ctx context.Context, ops []*script.Op, identify bool) (entries []any, identity any, err error) {
-	cmd := newSingleShot(ctx, l.encoder.Command(ops, identify))
-	if l.conn.Process(ctx, cmd) != nil && cmd.lacksScript() {
-		cmd = newSingleShot(ctx, script.WithSource(cmd.Args()))
-		_ = l.conn.Process(ctx, cmd) // the error stays in cmd
+	result, err := l.conn.Eval(ctx, l.encoder.Command(ops, identify))
+	if err != nil {
+		return nil, nil, err
 	}
-	if errors.Is(cmd.Err(), redis.ErrClosed) {
-		return nil, nil, permanentError{cmd.Err()} // by its owner, and for good
-	}
-	return cmd.split(len(ops))
+	return script.Split(result, len(ops))
 }
