@@ -1,32 +1,65 @@
-# The steps of .ci/run, by name.
+# The steps of .ci/run, by name. CONTRIBUTING.md says what each one checks.
+#
+# Whatever compiles the project here does so with -race, as the tests do, so that Go's
+# cache has to compile each dependency only once.
 
-LINTER  := go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+SHELL   := bash
+LINTER  := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 MODULES := $(dir $(wildcard go.mod */go.mod))
+STATIC  := fmt vet linter lint cross api modules spec
 
 # Runs a command in every module, and stops at the first failure.
 each = @for module in $(MODULES); do echo "$$module: $(1)"; (cd $$module && $(1)) || exit; done
 
-.PHONY: all fmt vet lint cross test spec
+.PHONY: all static $(STATIC) test api-release pin
 
-all: fmt vet lint cross test spec
+# The tests measure time, so nothing runs beside them, even under "make -j".
+all: static
+	@$(MAKE) --no-print-directory timed-test
+
+static: $(addprefix timed-,$(STATIC))
+
+# Under "make -j", a step waits for the ones whose compiled packages it reuses.
+timed-lint timed-api timed-modules: timed-vet
+timed-lint timed-api: timed-linter
+
+timed-%:
+	@TIMEFORMAT='make $*: %0R s, with %0U s of user CPU'; time $(MAKE) --no-print-directory $*
 
 fmt:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 
 vet:
-	$(call each,go vet ./... && go mod tidy -diff)
+	$(call each,go vet -race ./... && go mod tidy -diff)
+
+# Builds the linter into Go's cache, which can go on beside vet.
+linter:
+	go run $(LINTER) version
 
 lint:
-	$(call each,$(LINTER) run)
+	$(call each,go run -exec 'env GOFLAGS=-race' $(LINTER) run)
 
-# Nothing runs these builds, so they skip the optimiser, which is much of their time.
+# Nothing runs these builds, so they skip the optimiser and the debug information.
 cross:
-	GOOS=darwin go build -gcflags='all=-N -l' . ./cmd/...
-	GOOS=windows go build -gcflags='all=-N -l' . ./cmd/...
+	GOOS=darwin go build -gcflags='all=-N -l -dwarf=false' . ./cmd/...
+	GOOS=windows go build -gcflags='all=-N -l -dwarf=false' . ./cmd/...
+
+api:
+	scripts/api check
+
+modules:
+	scripts/modules check
+
+spec:
+	spec/check
 
 # A missing server or tool fails here, where plain "go test ./..." would skip.
 test:
 	$(call each,REDLOCK_TEST_STRICT=1 go test -race -count=1 -timeout=15m ./...)
 
-spec:
-	spec/check
+# These two rewrite files, and are no part of "all".
+api-release:
+	scripts/api write
+
+pin:
+	scripts/modules pin
