@@ -151,8 +151,8 @@ func (b *chaosBench) awaitProgress(tellers ...*chaosDesk) {
 			return
 		case !maps.Equal(missing, before):
 			before, changed = missing, time.Now()
-		case time.Since(changed) > rig.Patience:
-			b.t.Fatalf("no progress for %v; still missing: %v", rig.Patience, missing)
+		case time.Since(changed) > rig.Timeout:
+			b.t.Fatalf("no progress for %v; still missing: %v", rig.Timeout, missing)
 		}
 		time.Sleep(100 * time.Millisecond)
 	}

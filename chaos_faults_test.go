@@ -56,7 +56,7 @@ func (b *chaosBench) inject(fault chaosFault) (mend func()) {
 // catch holds a teller between its read and its write. Where earlier faults
 // keep everyone from reading, it names any teller.
 func (b *chaosBench) catch() bank.Caught {
-	limit, anyone := rig.Patience, b.rand.IntN(len(b.desks))
+	limit, anyone := rig.Timeout, b.rand.IntN(len(b.desks))
 	if b.mixed {
 		limit = chaosTTL / 2
 	}

@@ -79,7 +79,7 @@ func (s *chaosStage) client(reaches []int, opts ...redlock.Option) (*chaosClient
 		}
 		links, nodes = append(links, link), append(nodes, &redis.Options{Addr: link.Addr})
 	}
-	defaults := []redlock.Option{redlock.WithTTL(stageTTL), redlock.WithMaxTTL(stageTTL), redlock.WithMaxWait(rig.Patience)}
+	defaults := []redlock.Option{redlock.WithTTL(stageTTL), redlock.WithMaxTTL(stageTTL), redlock.WithMaxWait(rig.Timeout)}
 	c, err := newChaosClient(s.clients, s.bank.Addr, nodes, append(defaults, opts...)...)
 	rig.Must(s.t, err)
 	s.clients++
@@ -143,7 +143,7 @@ func (s *chaosStage) lateReleaseFreesNothing() {
 
 func (s *chaosStage) lateGrantsAreNoLease() {
 	const ttl = 500 * time.Millisecond
-	c, links := s.client(stageAll, redlock.WithNodeTimeout(rig.Patience))
+	c, links := s.client(stageAll, redlock.WithNodeTimeout(rig.Timeout))
 	// Connect first, or the delay would hit the handshake and not the grant.
 	rig.Must(s.t, c.locks.Mutex(s.key+"-warm").Do(s.t.Context(), func(context.Context) error { return nil }))
 	for _, link := range links {

@@ -21,7 +21,7 @@ func mustInspect(t *testing.T, client *redlock.Client, key string) redlock.Statu
 // wantStatus compares all but Nodes. The time left may be less than wanted by the length of a test.
 func wantStatus(t *testing.T, got, want redlock.Status) {
 	t.Helper()
-	if want.TimeLeft > 0 && got.TimeLeft <= want.TimeLeft && got.TimeLeft > want.TimeLeft-rig.Patience {
+	if want.TimeLeft > 0 && got.TimeLeft <= want.TimeLeft && got.TimeLeft > want.TimeLeft-rig.Timeout {
 		got.TimeLeft = want.TimeLeft
 	}
 	if got.Nodes = nil; !reflect.DeepEqual(got, want) {

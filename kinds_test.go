@@ -53,7 +53,7 @@ func TestEveryKindKeepsARivalOutOfANodeThatForgotIt(t *testing.T) {
 func TestEveryKindIsRefusedByNodesInQuarantine(t *testing.T) {
 	t.Parallel()
 	bed := newTestbedOf(t, 3, rig.Config{})
-	client := openClient(t, rig.Addrs(bed.servers), redlock.WithTTL(longTTL), redlock.WithNodeTimeout(rig.Patience))
+	client := openClient(t, rig.Addrs(bed.servers), redlock.WithTTL(longTTL), redlock.WithNodeTimeout(rig.Timeout))
 	for _, kind := range kindsBesideMutex {
 		err := tryOnce(t.Context(), kind.lock(client))
 		wantError(t, err, redlock.ErrNoQuorum, redlock.ErrQuarantined)

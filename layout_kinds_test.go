@@ -66,7 +66,7 @@ func TestStoredFormatOfReadersAndPermits(t *testing.T) {
 			}
 		}
 		for _, key := range []string{lock, holders} {
-			if left := node.PTTL(t.Context(), key).Val(); left < rig.Patience || left > time.Minute {
+			if left := node.PTTL(t.Context(), key).Val(); left < rig.Timeout || left > time.Minute {
 				t.Errorf("%s has %v to live; want nearly a minute", key, left)
 			}
 		}

@@ -39,7 +39,7 @@ func TestStoredFormat(t *testing.T) {
 		if value := node.Get(t.Context(), c.lock).Val(); !regexp.MustCompile(`^redlock:[\w-]{22}:60000:req:9$`).MatchString(value) {
 			t.Errorf("lock value = %q", value)
 		}
-		if left := node.PTTL(t.Context(), c.lock).Val(); left < rig.Patience || left > time.Minute {
+		if left := node.PTTL(t.Context(), c.lock).Val(); left < rig.Timeout || left > time.Minute {
 			t.Errorf("the lock has %v to live; want nearly a minute", left)
 		}
 		fence := strconv.FormatInt(mustFence(t, lease, c.key), 10)

@@ -48,7 +48,7 @@ func (m *monitor) next() (log commandLog) {
 
 func (m *monitor) readUntil(server int, mark string) (log commandLog) {
 	m.bed.t.Helper()
-	rig.Must(m.bed.t, m.conns[server].SetReadDeadline(time.Now().Add(rig.Patience)))
+	rig.Must(m.bed.t, m.conns[server].SetReadDeadline(time.Now().Add(rig.Timeout)))
 	for {
 		line, err := m.feeds[server].ReadString('\n')
 		rig.Must(m.bed.t, err)

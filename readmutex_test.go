@@ -88,7 +88,7 @@ func TestSharersWithDifferentTTLsDoNotCutEachOtherShort(t *testing.T) {
 			wantLongLife := func(after string) {
 				t.Helper()
 				for _, key := range []string{"k", holdersOfK} {
-					if left := node.PTTL(t.Context(), key).Val(); left < rig.Patience {
+					if left := node.PTTL(t.Context(), key).Val(); left < rig.Timeout {
 						t.Fatalf("after the short lease's %s, %s has %v to live", after, key, left)
 					}
 				}

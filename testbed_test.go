@@ -18,8 +18,8 @@ const (
 	// shortTTL is for tests that wait for an expiry. Renewal at a third of it
 	// leaves over a second for a stall of the machine.
 	shortTTL = 2 * time.Second
-	// longTTL outlasts rig.Patience: a key that goes away was removed.
-	longTTL = 4 * rig.Patience
+	// longTTL outlasts rig.Timeout: a key that goes away was removed.
+	longTTL = 4 * rig.Timeout
 	// shortQuarantine is the uptime at which a node votes for a guarded client.
 	shortQuarantine = shortTTL + time.Second
 )
@@ -197,9 +197,9 @@ func (b *testbed) waitOutQuarantine() {
 	}
 }
 
-// patientContext ends after rig.Patience, so that a stuck call fails its test.
+// patientContext ends after rig.Timeout, so that a stuck call fails its test.
 func patientContext(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -260,8 +260,8 @@ func receive[T any](t *testing.T, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(rig.Patience):
-		t.Fatalf("nothing happened in %v", rig.Patience)
+	case <-time.After(rig.Timeout):
+		t.Fatalf("nothing happened in %v", rig.Timeout)
 	}
 	return value
 }

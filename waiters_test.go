@@ -75,9 +75,9 @@ func (b *testbed) sleeper() *redlock.Client {
 	return client
 }
 
-// doPatiently is Do with a limit of rig.Patience, so that a stuck call fails its test.
+// doPatiently is Do with a limit of rig.Timeout, so that a stuck call fails its test.
 func doPatiently(ctx context.Context, lock *redlock.Lock, work func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, rig.Patience)
+	ctx, cancel := context.WithTimeout(ctx, rig.Timeout)
 	defer cancel()
 	return lock.Do(ctx, work)
 }

@@ -142,7 +142,7 @@ func TestLocksOnARealServer(t *testing.T) {
 		t.Errorf("metrics = %v; want %v", counts, want)
 	}
 	for _, series := range []string{"redlock.wait.duration{redlock.outcome=busy}", "redlock.hold.duration{redlock.outcome=ok}"} {
-		if got := seconds[series]; got < wait.Seconds() || got > rig.Patience.Seconds() {
+		if got := seconds[series]; got < wait.Seconds() || got > rig.Timeout.Seconds() {
 			t.Errorf("%s = %v; want a little over %v", series, got, wait.Seconds())
 		}
 	}

@@ -104,7 +104,7 @@ func (m *machine) client(opts ...redlock.Option) *redlock.Client {
 // hold takes a lock, and waits until all servers have it.
 func (m *machine) hold(key, label string) *redlock.Lease {
 	m.t.Helper()
-	lease, err := m.client().Mutex(key, redlock.WithLabel(label), redlock.WithMaxWait(rig.Patience)).Acquire(m.t.Context())
+	lease, err := m.client().Mutex(key, redlock.WithLabel(label), redlock.WithMaxWait(rig.Timeout)).Acquire(m.t.Context())
 	rig.Must(m.t, err)
 	rig.Eventually(m.t, "all servers have the lock", func() bool { return m.copies(key) == len(m.servers) })
 	return lease

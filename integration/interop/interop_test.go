@@ -18,14 +18,14 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// longTTL outlasts rig.Patience: a key that goes away was released.
-const longTTL = 4 * rig.Patience
+// longTTL outlasts rig.Timeout: a key that goes away was released.
+const longTTL = 4 * rig.Timeout
 
 // open returns a client for servers that have only just started.
 func open(t *testing.T, urls []string, opts ...redlock.Option) *redlock.Client {
 	t.Helper()
 	client, err := redlock.Open(urls, append(opts, redlock.WithoutQuarantine(), redlock.WithTTL(longTTL),
-		redlock.WithNodeTimeout(5*time.Second), redlock.WithMaxWait(rig.Patience), redlock.WithLogger(slog.New(slog.DiscardHandler)))...)
+		redlock.WithNodeTimeout(5*time.Second), redlock.WithMaxWait(rig.Timeout), redlock.WithLogger(slog.New(slog.DiscardHandler)))...)
 	rig.Must(t, err)
 	t.Cleanup(func() { client.Close() })
 	return client

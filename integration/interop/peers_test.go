@@ -94,7 +94,7 @@ func (p scriptPeer) unlock(t *testing.T, key string) bool { return p.ask(t, "unl
 
 func (p scriptPeer) ask(t *testing.T, verb, key string) bool {
 	t.Helper()
-	rig.Must(t, p.answers.SetReadDeadline(time.Now().Add(rig.Patience)))
+	rig.Must(t, p.answers.SetReadDeadline(time.Now().Add(rig.Timeout)))
 	fmt.Fprintln(p.orders, verb, key)
 	var answer string
 	if _, err := fmt.Fscanln(p.answers, &answer); err != nil || answer != "yes" && answer != "no" {

@@ -109,7 +109,7 @@ func (w *workload) shop(ctx context.Context, t *testing.T, customer int) {
 
 // insist sends a transfer to each instance in turn until one gives a final answer.
 func (w *workload) insist(t *testing.T, turn int, id string, order transfer) {
-	for deadline := time.Now().Add(rig.Patience); ; turn++ {
+	for deadline := time.Now().Add(rig.Timeout); ; turn++ {
 		target := w.instances[turn%2]
 		if w.frozen.Load() {
 			target = w.instances[1]

@@ -70,7 +70,7 @@ type api struct {
 }
 
 func newAPI(t *testing.T, url string) api {
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 32}, Timeout: rig.Patience}
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 32}, Timeout: rig.Timeout}
 	t.Cleanup(client.CloseIdleConnections)
 	return api{url, client}
 }

@@ -186,7 +186,7 @@ func newLedger(t *testing.T, nodes *redlocktest.Nodes) *ledger {
 	t.Cleanup(store.close)
 	rig.Must(t, addAccount(t.Context(), store.db, "alice", 100))
 	rig.Must(t, addAccount(t.Context(), store.db, "bob", 0))
-	return &ledger{locks: nodes.Client(redlock.WithTTL(time.Hour), redlock.WithNodeTimeout(rig.Patience)), store: store}
+	return &ledger{locks: nodes.Client(redlock.WithTTL(time.Hour), redlock.WithNodeTimeout(rig.Timeout)), store: store}
 }
 
 // wantRetryable checks that err is no refusal, and that bob has not been paid.

@@ -40,7 +40,7 @@ func TestClaim(t *testing.T) {
 		} {
 			t.Run(name, func(t *testing.T) {
 				nodes := redlocktest.New(t, 1)
-				client := nodes.Client(redlock.WithTTL(time.Hour), redlock.WithNodeTimeout(rig.Patience))
+				client := nodes.Client(redlock.WithTTL(time.Hour), redlock.WithNodeTimeout(rig.Timeout))
 				test(t, &fixture{p.newStore(t), p.Server, nodes, client})
 			})
 		}
@@ -67,7 +67,7 @@ func (f *fixture) overtake(t *testing.T, lock *redlock.Lock) *redlock.Lease {
 // nextHolder overtakes the holders of keys from a client of its own.
 func (f *fixture) nextHolder(t *testing.T, keys ...string) context.Context {
 	t.Helper()
-	client := f.nodes.Client(redlock.WithTTL(time.Hour), redlock.WithNodeTimeout(rig.Patience))
+	client := f.nodes.Client(redlock.WithTTL(time.Hour), redlock.WithNodeTimeout(rig.Timeout))
 	return f.overtake(t, client.MultiMutex(keys)).Context()
 }
 

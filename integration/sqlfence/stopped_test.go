@@ -130,7 +130,7 @@ func (p payment) make(ctx context.Context, afterRead func()) error {
 	}
 
 	client, err := redlock.Open(p.Nodes, redlock.WithPrefix(p.Prefix), redlock.WithTTL(p.TTL),
-		redlock.WithMaxWait(rig.Patience), redlock.WithoutQuarantine()) // no node restarts here
+		redlock.WithMaxWait(rig.Timeout), redlock.WithoutQuarantine()) // no node restarts here
 	if err != nil {
 		return err
 	}

@@ -182,7 +182,7 @@ func (m *Move) Step(tb testing.TB) bool {
 	tb.Helper()
 	keys := m.from.run(tb, "CLUSTER", "GETKEYSINSLOT", m.slot, 1).([]any)
 	if len(keys) > 0 {
-		m.from.run(tb, "MIGRATE", "127.0.0.1", m.to.PublicPort, keys[0], 0, Patience.Milliseconds())
+		m.from.run(tb, "MIGRATE", "127.0.0.1", m.to.PublicPort, keys[0], 0, Timeout.Milliseconds())
 	}
 	return len(keys) > 0
 }

@@ -63,12 +63,12 @@ func (p *Process) Kill() {
 // Exited is closed once the process has ended.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
 
-// Wait returns the result of [exec.Cmd.Wait], or an error after [Patience].
+// Wait returns the result of [exec.Cmd.Wait], or an error after [Timeout].
 func (p *Process) Wait() error {
 	select {
 	case <-p.exited:
 		return p.err
-	case <-time.After(Patience):
-		return fmt.Errorf("%s is still running after %v", p.cmd.Path, Patience)
+	case <-time.After(Timeout):
+		return fmt.Errorf("%s is still running after %v", p.cmd.Path, Timeout)
 	}
 }

@@ -13,9 +13,9 @@ import (
 	"time"
 )
 
-// Patience is how long the rig waits for something that must happen. It is
+// Timeout is how long the rig waits for something that must happen. It is
 // generous because only a failing test ever uses it up.
-const Patience = 30 * time.Second
+const Timeout = 30 * time.Second
 
 const pollInterval = 10 * time.Millisecond
 
@@ -47,18 +47,18 @@ func Must(tb testing.TB, err error) {
 	}
 }
 
-// Eventually waits until cond holds, and fails the test after [Patience].
+// Eventually waits until cond holds, and fails the test after [Timeout].
 // what completes the sentence "waiting until ...".
 func Eventually(tb testing.TB, what string, cond func() bool) {
 	tb.Helper()
 	if !poll(cond) {
-		tb.Fatalf("gave up after %v waiting until %s", Patience, what)
+		tb.Fatalf("gave up after %v waiting until %s", Timeout, what)
 	}
 }
 
-// poll reports whether cond came to hold within Patience.
+// poll reports whether cond came to hold within Timeout.
 func poll(cond func() bool) bool {
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for !cond() {
 		if time.Now().After(deadline) {
 			return false

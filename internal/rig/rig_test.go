@@ -50,7 +50,7 @@ func (w wire) receive(limit time.Duration) (string, error) {
 
 func (w wire) wantReply(want string) {
 	w.t.Helper()
-	if got, err := w.receive(rig.Patience); got != want {
+	if got, err := w.receive(rig.Timeout); got != want {
 		w.t.Fatalf("reply = %q, %v; want %q", got, err, want)
 	}
 }
@@ -64,7 +64,7 @@ func (w wire) wantSilence() {
 
 func (w wire) wantClosed() {
 	w.t.Helper()
-	if got, err := w.receive(rig.Patience); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+	if got, err := w.receive(rig.Timeout); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		w.t.Fatalf("reply = %q, %v; want a closed connection", got, err)
 	}
 }

@@ -84,9 +84,9 @@ func (w *WorkerProcess) Send(line string) error {
 }
 
 // ReadLine returns the worker's next line. It fails with [io.EOF] once the
-// worker has ended, and with a timeout after [Patience].
+// worker has ended, and with a timeout after [Timeout].
 func (w *WorkerProcess) ReadLine() (string, error) {
-	if err := w.pipe.SetReadDeadline(time.Now().Add(Patience)); err != nil {
+	if err := w.pipe.SetReadDeadline(time.Now().Add(Timeout)); err != nil {
 		return "", err
 	}
 	defer w.pipe.SetReadDeadline(time.Time{}) //nolint:errcheck // the same call has just succeeded
