@@ -13,14 +13,16 @@ import (
 	"strconv"
 	"testing"
 	"time"
+
+	"github.com/redlock/redlock/internal/chaos"
 )
 
 // The parts run alongside each other, on containers of their own, but not
 // alongside the package's other tests, which they would starve.
 func TestChaos(t *testing.T) {
 	for name, part := range map[string]func(*testing.T){
-		"nodes":     func(t *testing.T) { runEachFaultAlone(t, chaosNodeFaults) },
-		"clients":   func(t *testing.T) { runEachFaultAlone(t, slices.Concat(chaosNetworkFaults, chaosClientFaults)) },
+		"nodes":     func(t *testing.T) { runEachFaultAlone(t, chaos.NodeFaults) },
+		"clients":   func(t *testing.T) { runEachFaultAlone(t, slices.Concat(chaos.NetworkFaults, chaos.ClientFaults)) },
 		"mixed":     runMixedFaults,
 		"schedules": playSchedules,
 	} {
@@ -31,20 +33,29 @@ func TestChaos(t *testing.T) {
 	}
 }
 
-func runEachFaultAlone(t *testing.T, faults []chaosFault) {
+func runEachFaultAlone(t *testing.T, faults []chaos.Fault) {
 	seed := chaosSeed(t)
-	site, totals := startChaosSite(t), newChaosTotals(t, seed)
+	servers, totals := chaos.StartServers(t), chaos.NewTotals(t, seed)
 	for _, fault := range faults {
-		passed := t.Run(fault.name, func(t *testing.T) {
-			runChaos(t, site, seed, totals, func(b *chaosBench) {
-				mend := b.inject(fault)
-				b.dwell()
-				mend()
-				b.awaitRecovery()
+		passed := t.Run(fault.Name, func(t *testing.T) {
+			chaos.Play(t, servers, seed, totals, func(r *chaos.Run) {
+				heal := r.Inject(fault)
+				r.RunUnderFaults()
+				heal()
+				r.AwaitRecovery()
 			})
 		})
 		if !passed {
 			return // it may have left nodes dead
+		}
+	}
+}
+
+func playSchedules(t *testing.T) {
+	servers := chaos.StartServers(t)
+	for _, schedule := range chaos.Schedules {
+		if !t.Run(schedule.Name, func(t *testing.T) { schedule.Play(t, servers) }) {
+			return
 		}
 	}
 }
@@ -54,38 +65,14 @@ func runEachFaultAlone(t *testing.T, faults []chaosFault) {
 func runMixedFaults(t *testing.T) {
 	const longestRun = time.Minute
 	seed, duration := chaosSeed(t), chaosDuration(t)
-	site, totals := startChaosSite(t), newChaosTotals(t, seed)
+	servers, totals := chaos.StartServers(t), chaos.NewTotals(t, seed)
 	for left := duration; left > 0; left, seed = left-longestRun, seed+1 {
 		passed := t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			runChaos(t, site, seed, totals, func(b *chaosBench) { b.mixFaults(min(left, longestRun)) })
+			chaos.Play(t, servers, seed, totals, func(r *chaos.Run) { r.MixFaults(min(left, longestRun)) })
 		})
 		if !passed {
 			return
 		}
-	}
-}
-
-// mixFaults plays rounds in which a node fault, a network fault and a client
-// fault overlap, in any order. Locking must resume after each round, but the
-// next one does not wait for quarantines to end.
-func (b *chaosBench) mixFaults(duration time.Duration) {
-	b.mixed = true
-	var decks [][]chaosFault
-	for _, faults := range [][]chaosFault{chaosNodeFaults, chaosNetworkFaults, chaosClientFaults} {
-		deck := slices.Clone(faults)
-		b.rand.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-		decks = append(decks, deck)
-	}
-	for round, start := 0, time.Now(); time.Since(start) < duration; round++ {
-		var mends []func()
-		for _, i := range b.rand.Perm(len(decks)) {
-			mends = append(mends, b.inject(decks[i][round%len(decks[i])]))
-		}
-		b.dwell()
-		for _, i := range b.rand.Perm(len(mends)) {
-			mends[i]()
-		}
-		b.awaitRecovery()
 	}
 }
 

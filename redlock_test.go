@@ -13,77 +13,78 @@ import (
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/rig"
+	"github.com/redlock/redlock/internal/rig/testbed"
 )
 
 func TestMutexHasOneHolderAtATime(t *testing.T) {
 	t.Parallel()
-	bed := newTestbed(t)
-	client, rival := bed.client(), bed.client()
+	bed := testbed.New(t)
+	client, rival := bed.Client(), bed.Client()
 
-	lease := mustAcquire(t, client.Mutex("k"))
-	bed.waitCopies("k", 5)
+	lease := testbed.Acquire(t, client.Mutex("k"))
+	bed.WaitCopies("k", 5)
 	for _, c := range []*redlock.Client{client, rival} {
-		err := tryOnce(t.Context(), c.Mutex("k"))
-		wantError(t, err, redlock.ErrBusy)
-		wantNoMatch(t, err, redlock.ErrNoQuorum)
+		err := testbed.TryOnce(t.Context(), c.Mutex("k"))
+		rig.WantError(t, err, redlock.ErrBusy)
+		rig.WantNoMatch(t, err, redlock.ErrNoQuorum)
 	}
-	rig.Must(t, tryOnce(t.Context(), rival.Mutex("another key")))
+	rig.Must(t, testbed.TryOnce(t.Context(), rival.Mutex("another key")))
 
 	rig.Must(t, lease.Release())
-	bed.waitCopies("k", 0)
-	rig.Must(t, tryOnce(t.Context(), rival.Mutex("k")))
+	bed.WaitCopies("k", 0)
+	rig.Must(t, testbed.TryOnce(t.Context(), rival.Mutex("k")))
 }
 
 func TestQuorumIsAMajorityOfTheConfiguredNodes(t *testing.T) {
 	t.Parallel()
-	bed := newTestbed(t)
+	bed := testbed.New(t)
 	for _, c := range []struct{ nodes, quorum int }{{1, 1}, {2, 2}, {3, 2}, {4, 3}, {5, 3}} {
 		t.Run(fmt.Sprintf("%d of %d", c.quorum, c.nodes), func(t *testing.T) {
 			t.Parallel()
 			tryWith := func(live int) error {
-				urls := rig.Addrs(bed.servers[:live])
+				urls := rig.Addrs(bed.Servers[:live])
 				for len(urls) < c.nodes {
 					urls = append(urls, rig.FreePort(t).Addr())
 				}
-				return tryOnce(t.Context(), openClient(t, urls, unguarded()...).Mutex(fmt.Sprint(t.Name(), live)))
+				return testbed.TryOnce(t.Context(), testbed.Open(t, urls, testbed.Options()...).Mutex(fmt.Sprint(t.Name(), live)))
 			}
 			rig.Must(t, tryWith(c.quorum))
 			err := tryWith(c.quorum - 1)
-			wantError(t, err, redlock.ErrNoQuorum)
-			wantNoMatch(t, err, redlock.ErrBusy)
+			rig.WantError(t, err, redlock.ErrNoQuorum)
+			rig.WantNoMatch(t, err, redlock.ErrBusy)
 		})
 	}
 }
 
 func TestMinorityOfGrantsIsRolledBack(t *testing.T) {
 	t.Parallel()
-	bed := newTestbed(t)
-	client, proxies := bed.proxiedClient()
-	runOn(t, bed.servers[:3], "SET", "k", "someone else")
-	proxies[:3].each(delayRepliesUntilHealed)
+	bed := testbed.New(t)
+	client, proxies := bed.ProxiedClient()
+	rig.RunOn(t, bed.Servers[:3], "SET", "k", "someone else")
+	proxies[:3].Each((*rig.Proxy).HoldReplies)
 
-	result := inBackground(func() error { return tryOnce(t.Context(), client.Mutex("k")) })
-	bed.waitCopies("k", 5)
-	proxies.heal(t)
-	wantError(t, receive(t, result), redlock.ErrBusy)
-	bed.waitCopies("k", 3)
-	wantValue(t, bed.servers[:3], "k", "someone else")
+	result := rig.InBackground(func() error { return testbed.TryOnce(t.Context(), client.Mutex("k")) })
+	bed.WaitCopies("k", 5)
+	proxies.Heal(t)
+	rig.WantError(t, rig.Receive(t, result), redlock.ErrBusy)
+	bed.WaitCopies("k", 3)
+	rig.WantValue(t, bed.Servers[:3], "k", "someone else")
 }
 
 func TestLabelsGrantNothing(t *testing.T) {
 	t.Parallel()
-	bed := newTestbed(t)
+	bed := testbed.New(t)
 	for _, labels := range [][2]string{{"worker-1", "worker-10"}, {"worker-10", "worker-1"}, {"worker-1", "worker-1"}} {
 		key := labels[0] + " against " + labels[1]
-		first := mustAcquire(t, bed.client().Mutex(key, redlock.WithLabel(labels[0])))
-		bed.waitCopies(key, 5)
-		second := bed.client().Mutex(key, redlock.WithLabel(labels[1]))
-		wantError(t, tryOnce(t.Context(), second), redlock.ErrBusy)
+		first := testbed.Acquire(t, bed.Client().Mutex(key, redlock.WithLabel(labels[0])))
+		bed.WaitCopies(key, 5)
+		second := bed.Client().Mutex(key, redlock.WithLabel(labels[1]))
+		rig.WantError(t, testbed.TryOnce(t.Context(), second), redlock.ErrBusy)
 
 		// Nor does a like label let the first holder free the second's lock.
-		runOn(t, bed.servers, "DEL", key)
-		lease := mustAcquire(t, second)
-		wantError(t, first.Release(), redlock.ErrLost)
+		rig.RunOn(t, bed.Servers, "DEL", key)
+		lease := testbed.Acquire(t, second)
+		rig.WantError(t, first.Release(), redlock.ErrLost)
 		rig.Must(t, lease.Extend(t.Context()))
 	}
 }
@@ -114,7 +115,7 @@ var depositor = rig.NewWorker("depositor", func(args []string) error {
 		deposit = func(ctx context.Context) error { return client.Mutex("account").Do(ctx, unlocked) }
 	}
 
-	stopped := inBackground(func() error {
+	stopped := rig.InBackground(func() error {
 		_, err := io.Copy(io.Discard, os.Stdin)
 		return err
 	})
@@ -174,10 +175,10 @@ func runDepositors(t *testing.T, nodes []string, midway func()) (deposits, balan
 // The workers pass no option at all, so they first wait out the quarantine.
 func TestProcessesLoseNoUpdateWhileTwoServersDie(t *testing.T) {
 	t.Parallel()
-	bed := newTestbed(t)
-	deposits, balance := runDepositors(t, rig.Addrs(bed.servers), func() {
-		bed.servers[0].Kill()
-		bed.servers[3].Kill()
+	bed := testbed.New(t)
+	deposits, balance := runDepositors(t, rig.Addrs(bed.Servers), func() {
+		bed.Servers[0].Kill()
+		bed.Servers[3].Kill()
 	})
 	if balance != deposits {
 		t.Fatalf("balance = %d after %d deposits", balance, deposits)

@@ -66,7 +66,13 @@ func (l *scriptedLink) exchange(ops []*script.Op, answers []answer) (bool, error
 func newStage(t *testing.T, opts ...Option) *stage {
 	t.Helper()
 	s := &stage{t: t, start: time.Now()}
-	skew := WithSkewedClock(1, func() time.Duration { return time.Duration(s.wallOffset.Load()) })
+	skew := clientOption(func(c *config) error {
+		c.now = func() instant {
+			now := time.Now()
+			return instant{now, now.UnixMicro() + time.Duration(s.wallOffset.Load()).Microseconds()}
+		}
+		return nil
+	})
 	config, err := newConfig(5, append(opts, skew, WithLogger(slog.New(slog.DiscardHandler))))
 	if err != nil {
 		t.Fatal(err)

@@ -108,6 +108,9 @@ func (p *Proxy) Hang() { p.update(func() { p.faults.hang = true }) }
 // DelayReplies passes requests at once, and each reply d late or at Heal.
 func (p *Proxy) DelayReplies(d time.Duration) { p.update(func() { p.faults.replyDelay = d }) }
 
+// HoldReplies lets requests take effect while the client hears nothing until Heal.
+func (p *Proxy) HoldReplies() { p.DelayReplies(time.Hour) }
+
 // DropReplies passes requests and discards replies. Heal closes the
 // connections that lost one, since TCP never delivers a stream with a gap.
 func (p *Proxy) DropReplies() { p.update(func() { p.faults.dropReplies = true }) }

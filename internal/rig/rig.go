@@ -1,4 +1,4 @@
-// Package rig is the test bench: real redis-server processes on loopback, a
+// Package rig has what tests run on: real redis-server processes on loopback, a
 // proxy that injects network faults, and workers that run as processes of
 // their own.
 //
@@ -7,6 +7,7 @@
 package rig
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"testing"
@@ -27,6 +28,15 @@ func Unavailable(tb testing.TB, format string, args ...any) {
 		tb.Fatalf("REDLOCK_TEST_STRICT=1: "+format, args...)
 	}
 	tb.Skipf(format, args...)
+}
+
+// Slow skips a test under -short. It is for those that take seconds whatever the machine:
+// containers, quarantines, failovers and load.
+func Slow(tb testing.TB) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("slow: run it without -short")
+	}
 }
 
 // NeedTool returns the path of a program, or calls [Unavailable] with the remedy.
@@ -54,6 +64,31 @@ func Eventually(tb testing.TB, what string, cond func() bool) {
 	if !poll(cond) {
 		tb.Fatalf("gave up after %v waiting until %s", Timeout, what)
 	}
+}
+
+// Context ends after [Timeout], so that a stuck call fails its test.
+func Context(tb testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(tb.Context(), Timeout)
+	tb.Cleanup(cancel)
+	return ctx
+}
+
+// InBackground runs call on a goroutine. Pass the result to [Receive].
+func InBackground(call func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- call() }()
+	return result
+}
+
+// Receive returns the channel's next value, or fails the test after [Timeout].
+func Receive[T any](tb testing.TB, from <-chan T) (value T) {
+	tb.Helper()
+	select {
+	case value = <-from:
+	case <-time.After(Timeout):
+		tb.Fatalf("nothing happened in %v", Timeout)
+	}
+	return value
 }
 
 // poll reports whether cond came to hold within Timeout.

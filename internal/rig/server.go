@@ -65,6 +65,14 @@ func Addrs(servers []*Server) []string {
 	return addrs
 }
 
+// RunOn sends one command to each of the servers.
+func RunOn(tb testing.TB, servers []*Server, command ...any) {
+	tb.Helper()
+	for _, s := range servers {
+		Must(tb, s.Admin.Do(tb.Context(), command...).Err())
+	}
+}
+
 // LaunchServer starts a server and waits until it answers. The caller closes it.
 func LaunchServer(config Config) (*Server, error) {
 	port, err := ReservePort()

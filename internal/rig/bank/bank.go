@@ -122,7 +122,7 @@ func (b *Bank) History() history.History {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	h := b.history // only holds and balances change in place
-	h.Holds, h.Balances = slices.Clone(h.Holds), maps.Clone(h.Balances)
+	h.Leases, h.Balances = slices.Clone(h.Leases), maps.Clone(h.Balances)
 	return h
 }
 

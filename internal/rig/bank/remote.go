@@ -67,10 +67,10 @@ func (s service) Post(p Posting, _ *struct{}) error {
 	return nil
 }
 
-func (s service) Begin(hold history.Hold, id *int) error {
+func (s service) Begin(lease history.Lease, id *int) error {
 	s.bank.Record(func(h *history.History) {
-		*id = len(h.Holds)
-		h.Holds = append(h.Holds, hold)
+		*id = len(h.Leases)
+		h.Leases = append(h.Leases, lease)
 	})
 	return nil
 }
@@ -82,7 +82,7 @@ type Amendment struct {
 }
 
 func (s service) Amend(a Amendment, _ *struct{}) error {
-	s.bank.Record(func(h *history.History) { h.Holds[a.ID].To = a.To })
+	s.bank.Record(func(h *history.History) { h.Leases[a.ID].To = a.To })
 	return nil
 }
 
@@ -108,8 +108,8 @@ func (c Conn) Read(claim Claim) (s Statement, err error) {
 func (c Conn) Post(p Posting) error { return c.rpc.Call("Bank.Post", p, nil) }
 
 // Begin adds a hold to the history at once, since its process may be killed.
-func (c Conn) Begin(hold history.Hold) (id int, err error) {
-	err = c.rpc.Call("Bank.Begin", hold, &id)
+func (c Conn) Begin(lease history.Lease) (id int, err error) {
+	err = c.rpc.Call("Bank.Begin", lease, &id)
 	return id, err
 }
 

@@ -33,10 +33,10 @@ func violated(rule Rule, format string, args ...any) Violation {
 	return Violation{rule, fmt.Sprintf(format, args...)}
 }
 
-// Check judges the history. A run with fewer than minHolds leases is not
+// Check judges the history. A run with fewer than minLeases leases is not
 // conclusive, nor is one in which a search takes longer than limit.
-func (h History) Check(minHolds int, limit time.Duration) []Violation {
-	found := slices.Concat(h.checkOverlaps(), h.checkBlackouts(), h.checkCoverage(minHolds))
+func (h History) Check(minLeases int, limit time.Duration) []Violation {
+	found := slices.Concat(h.checkOverlaps(), h.checkBlackouts(), h.checkCoverage(minLeases))
 	for _, r := range h.registers() {
 		switch porcupine.CheckOperationsTimeout(registerModel, r.operations, limit) {
 		case porcupine.Illegal:
@@ -51,18 +51,18 @@ func (h History) Check(minHolds int, limit time.Duration) []Violation {
 
 func (h History) checkBlackouts() (found []Violation) {
 	for _, b := range h.Blackouts {
-		for _, hold := range h.Holds {
-			if hold.Client == b.Client && b.From <= hold.Asked && hold.From <= b.To {
-				found = append(found, violated(Quorum, "%v was granted while it could reach no majority", hold))
+		for _, lease := range h.Leases {
+			if lease.Client == b.Client && b.From <= lease.Asked && lease.From <= b.To {
+				found = append(found, violated(Quorum, "%v was granted while it could reach no majority", lease))
 			}
 		}
 	}
 	return found
 }
 
-func (h History) checkCoverage(minHolds int) (found []Violation) {
-	if len(h.Holds) < minHolds {
-		found = append(found, violated(Conclusive, "%d acquisitions, of at least %d", len(h.Holds), minHolds))
+func (h History) checkCoverage(minLeases int) (found []Violation) {
+	if len(h.Leases) < minLeases {
+		found = append(found, violated(Conclusive, "%d acquisitions, of at least %d", len(h.Leases), minLeases))
 	}
 	if !slices.ContainsFunc(h.Faults, h.Hit) {
 		found = append(found, violated(Conclusive, "none of %d faults hit a held lock", len(h.Faults)))

@@ -29,7 +29,7 @@ var Kinds = []Kind{Mutex, MultiMutex, ReadMutex, Semaphore}
 // A Hold is one lease. Its Span starts when Acquire had returned, and ends at
 // the call of Release or at the last validity that the holder was promised,
 // whichever came first. It is empty if the holder was too slow to see any of that.
-type Hold struct {
+type Lease struct {
 	Span
 	Asked   time.Duration // just before the call of Acquire
 	Client  int
@@ -39,9 +39,9 @@ type Hold struct {
 	Fences  map[string]int64 // by key; only a Mutex or MultiMutex has any
 }
 
-func (h Hold) empty() bool { return h.To <= h.From }
+func (h Lease) empty() bool { return h.To <= h.From }
 
-func (h Hold) String() string {
+func (h Lease) String() string {
 	return fmt.Sprintf("client %d's %s%q from %v to %v", h.Client, h.Kind, h.Keys, h.From, h.To)
 }
 
@@ -71,7 +71,7 @@ type Blackout struct {
 
 // A History is the record of one run. Accounts open with a balance of zero.
 type History struct {
-	Holds     []Hold
+	Leases    []Lease
 	Updates   []Update
 	Faults    []Fault
 	Blackouts []Blackout
@@ -80,19 +80,19 @@ type History struct {
 
 // covered cuts a hold short at the first fault that may have taken keys from
 // under it. What it overlapped before that moment has no excuse.
-func (h History) covered(hold Hold) Hold {
+func (h History) covered(lease Lease) Lease {
 	for _, f := range h.Faults {
-		if f.VoidsExclusion && hold.Asked <= f.To {
-			hold.To = min(hold.To, f.From)
+		if f.VoidsExclusion && lease.Asked <= f.To {
+			lease.To = min(lease.To, f.From)
 		}
 	}
-	return hold
+	return lease
 }
 
 // Hit reports whether some lease was valid when the fault struck.
 func (h History) Hit(f Fault) bool {
-	for _, hold := range h.Holds {
-		if !hold.empty() && f.meets(hold.Span) {
+	for _, lease := range h.Leases {
+		if !lease.empty() && f.meets(lease.Span) {
 			return true
 		}
 	}

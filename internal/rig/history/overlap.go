@@ -7,32 +7,32 @@ import (
 
 // overlaps calls visit for each hold and key, with the holds of that key that
 // were still valid when it began.
-func (h History) overlaps(visit func(key string, hold Hold, others []Hold)) {
-	var holds []Hold
-	for _, hold := range h.Holds {
-		if hold = h.covered(hold); !hold.empty() {
-			holds = append(holds, hold)
+func (h History) overlaps(visit func(key string, lease Lease, others []Lease)) {
+	var leases []Lease
+	for _, lease := range h.Leases {
+		if lease = h.covered(lease); !lease.empty() {
+			leases = append(leases, lease)
 		}
 	}
-	slices.SortFunc(holds, func(a, b Hold) int { return cmp.Compare(a.From, b.From) })
-	open := make(map[string][]Hold)
-	for _, hold := range holds {
-		for _, key := range hold.Keys {
-			others := slices.DeleteFunc(open[key], func(other Hold) bool { return other.To <= hold.From })
-			visit(key, hold, others)
-			open[key] = append(others, hold)
+	slices.SortFunc(leases, func(a, b Lease) int { return cmp.Compare(a.From, b.From) })
+	open := make(map[string][]Lease)
+	for _, lease := range leases {
+		for _, key := range lease.Keys {
+			others := slices.DeleteFunc(open[key], func(other Lease) bool { return other.To <= lease.From })
+			visit(key, lease, others)
+			open[key] = append(others, lease)
 		}
 	}
 }
 
 func (h History) checkOverlaps() (found []Violation) {
-	h.overlaps(func(key string, hold Hold, others []Hold) {
-		if hold.Kind == Semaphore && len(others) >= hold.Permits {
-			found = append(found, violated(Permits, "%q has %d permits, but %v joined %v", key, hold.Permits, hold, others))
+	h.overlaps(func(key string, lease Lease, others []Lease) {
+		if lease.Kind == Semaphore && len(others) >= lease.Permits {
+			found = append(found, violated(Permits, "%q has %d permits, but %v joined %v", key, lease.Permits, lease, others))
 		}
 		for _, other := range others {
-			if shared := hold.Kind == other.Kind && (hold.Kind == ReadMutex || hold.Kind == Semaphore); !shared {
-				found = append(found, violated(Exclusion, "%v overlaps %v", hold, other))
+			if shared := lease.Kind == other.Kind && (lease.Kind == ReadMutex || lease.Kind == Semaphore); !shared {
+				found = append(found, violated(Exclusion, "%v overlaps %v", lease, other))
 			}
 		}
 	})
@@ -42,8 +42,8 @@ func (h History) checkOverlaps() (found []Violation) {
 // Shared reports whether two leases of a kind were ever valid on one key at
 // once. Readers and permits that never are would pass every rule.
 func (h History) Shared(kind Kind) (shared bool) {
-	h.overlaps(func(_ string, hold Hold, others []Hold) {
-		shared = shared || hold.Kind == kind && slices.ContainsFunc(others, func(o Hold) bool { return o.Kind == kind })
+	h.overlaps(func(_ string, lease Lease, others []Lease) {
+		shared = shared || lease.Kind == kind && slices.ContainsFunc(others, func(o Lease) bool { return o.Kind == kind })
 	})
 	return shared
 }

@@ -46,15 +46,15 @@ func (h History) registers() []register {
 		byName[name] = register{name, rule, append(byName[name].operations, op)}
 	}
 
-	for _, hold := range h.Holds {
+	for _, lease := range h.Leases {
 		// Fences must rise in the order of holding. A lease that nobody saw
 		// valid, or that was voided first, has its place anywhere within its call.
-		span := Span{hold.From, hold.From}
-		if h.covered(hold).empty() {
-			span.From = hold.Asked
+		span := Span{lease.From, lease.From}
+		if h.covered(lease).empty() {
+			span.From = lease.Asked
 		}
-		for key, fence := range hold.Fences {
-			add(fmt.Sprintf("fences of %q", key), Fencing, hold.Client, span, grant{fence})
+		for key, fence := range lease.Fences {
+			add(fmt.Sprintf("fences of %q", key), Fencing, lease.Client, span, grant{fence})
 		}
 	}
 

@@ -27,9 +27,9 @@ func (h History) SaveView(limit time.Duration) (string, error) {
 	for _, f := range h.Faults {
 		note("faults", f.Kind, f.Span)
 	}
-	for _, hold := range h.Holds {
-		for _, key := range hold.Keys {
-			note(fmt.Sprintf("%s, client %d", key, hold.Client), string(hold.Kind), hold.Span)
+	for _, lease := range h.Leases {
+		for _, key := range lease.Keys {
+			note(fmt.Sprintf("%s, client %d", key, lease.Client), string(lease.Kind), lease.Span)
 		}
 	}
 	info.AddAnnotations(notes)

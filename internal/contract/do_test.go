@@ -1,0 +1,128 @@
+package contract
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"testing"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/rig"
+	"github.com/redlock/redlock/internal/rig/testbed"
+)
+
+func wantRunError(t *testing.T, err error) *redlock.RunError {
+	t.Helper()
+	run, ok := errors.AsType[*redlock.RunError](err)
+	if !ok {
+		t.Fatalf("error = %#v; want a *RunError", err)
+	}
+	return run
+}
+
+func TestDoHoldsTheLockUntilItsFunctionReturns(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	ctx, cancel := context.WithCancel(rig.Context(t))
+	var inside context.Context
+	rig.Must(t, bed.Client().Mutex("k").Do(ctx, func(ctx context.Context) error {
+		inside = ctx
+		cancel()
+		rig.Receive(t, ctx.Done())
+		rig.WantError(t, testbed.TryOnce(t.Context(), bed.Client().Mutex("k")), redlock.ErrBusy)
+		_, err := redlock.Fence(ctx, "k")
+		return err
+	}))
+	bed.WaitCopies("k", 0)
+	_, err := redlock.Fence(inside, "k")
+	rig.WantError(t, err, redlock.ErrNotHeld)
+}
+
+func TestDoTellsTheWorksErrorFromTheLocks(t *testing.T) {
+	t.Parallel()
+	declined := errors.New("card declined")
+	for name, c := range map[string]struct {
+		result error
+		lose   bool
+	}{
+		"work fails":                   {declined, false},
+		"work fails on another's lock": {redlock.ErrBusy, false},
+		"lock is lost":                 {nil, true},
+		"both":                         {declined, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			bed := testbed.NewOf(t, 3, rig.Config{})
+			err := bed.Client().Mutex("k").Do(rig.Context(t), func(context.Context) error {
+				bed.WaitCopies("k", 3)
+				if c.lose {
+					rig.RunOn(t, bed.Servers[:2], "DEL", "k")
+				}
+				return c.result
+			})
+
+			run := wantRunError(t, err)
+			if run.Err != c.result || (run.Lost != nil) != c.lose { //nolint:errorlint // Err is the very value returned
+				t.Fatalf("Err, Lost = %v, %v; want %v, lost: %t", run.Err, run.Lost, c.result, c.lose)
+			}
+			if c.result != nil {
+				rig.WantError(t, err, c.result)
+				rig.WantMention(t, err, c.result.Error())
+			}
+			if c.lose {
+				rig.WantError(t, err, redlock.ErrLost)
+			}
+			bed.WaitCopies("k", 0)
+		})
+	}
+}
+
+func TestDoStopsTheWorkWhenTheLeaseEnds(t *testing.T) {
+	t.Parallel()
+	lock := testbed.New(t).Client().Mutex("k", redlock.WithTTL(shortTTL), redlock.WithoutRenewal())
+	run := wantRunError(t, lock.Do(rig.Context(t), func(ctx context.Context) error {
+		<-ctx.Done()
+		rig.WantError(t, context.Cause(ctx), redlock.ErrLost)
+		return ctx.Err()
+	}))
+	rig.WantError(t, run.Err, context.Canceled)
+	rig.WantError(t, run.Lost, redlock.ErrLost)
+}
+
+func TestDoThatNeverRanGivesNoRunError(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	rig.RunOn(t, bed.Servers, "SET", "k", "someone else")
+	err := bed.Client().Mutex("k", redlock.WithMaxWait(0)).Do(t.Context(), mustNotRun(t))
+	rig.WantError(t, err, redlock.ErrBusy)
+	if _, ran := errors.AsType[*redlock.RunError](err); ran {
+		t.Fatalf("error = %#v, which says that the work ran", err)
+	}
+}
+
+func TestDoReleasesHoweverItsFunctionEnds(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	lock := bed.Client().Mutex("k")
+	for _, c := range []struct {
+		leave     func()
+		recovered any
+	}{
+		{func() { panic("boom") }, "boom"},
+		{runtime.Goexit, nil},
+	} {
+		recovered := make(chan any)
+		go func() {
+			defer func() { recovered <- recover() }()
+			err := lock.Do(t.Context(), func(context.Context) error {
+				c.leave()
+				return nil
+			})
+			t.Errorf("Do returned %v", err)
+		}()
+		if got := rig.Receive(t, recovered); got != c.recovered {
+			t.Fatalf("recovered %v; want %v", got, c.recovered)
+		}
+		bed.WaitCopies("k", 0)
+	}
+}

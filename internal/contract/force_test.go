@@ -1,0 +1,238 @@
+package contract
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/rig"
+	"github.com/redlock/redlock/internal/rig/testbed"
+	"github.com/redlock/redlock/internal/script"
+)
+
+// forEachWayToHold runs a test on new servers for each way to hold the key "k".
+func forEachWayToHold(t *testing.T, test func(t *testing.T, b *testbed.Bed, lock func(*redlock.Client) *redlock.Lock)) {
+	t.Parallel()
+	for name, lock := range map[string]func(*redlock.Client) *redlock.Lock{
+		"mutex":  func(c *redlock.Client) *redlock.Lock { return c.Mutex("k") },
+		"reader": func(c *redlock.Client) *redlock.Lock { return c.ReadMutex("k") },
+		"permit": func(c *redlock.Client) *redlock.Lock { return c.Semaphore("k", 3) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, testbed.New(t), lock)
+		})
+	}
+}
+
+func TestForceReleaseHandsTheLockToAWaiter(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t)
+	operator := b.Client()
+	old := testbed.Acquire(t, b.Client().MultiMutex([]string{"k", "other"}))
+	oldFence := mustFence(t, old, "k")
+	var next *redlock.Lease
+	waiter := b.Client().Mutex("k")
+	wait := rig.InBackground(func() (err error) {
+		next, err = waiter.Acquire(t.Context())
+		return err
+	})
+	rig.Eventually(t, "the waiter is in line", func() bool { return mustInspect(t, operator, "k").Waiters == 1 })
+
+	rig.Must(t, operator.ForceRelease(t.Context(), "k"))
+	rig.Must(t, rig.Receive(t, wait))
+	if fence := mustFence(t, next, "k"); fence <= oldFence {
+		t.Errorf("fence = %d; want more than %d", fence, oldFence)
+	}
+	rig.WantError(t, old.Extend(t.Context()), redlock.ErrLost)
+	rig.WantError(t, old.Release(), redlock.ErrLost)
+	rig.Must(t, next.Extend(t.Context()))
+}
+
+func TestForceReleaseIsFoundByTheNextRenewal(t *testing.T) {
+	forEachWayToHold(t, func(t *testing.T, b *testbed.Bed, lock func(*redlock.Client) *redlock.Lock) {
+		lease := testbed.Acquire(t, lock(b.Client(redlock.WithTTL(shortTTL))))
+		b.WaitCopies("k", 5)
+		rig.Must(t, b.Client().ForceRelease(t.Context(), "k"))
+		err := waitEnded(t, lease)
+		rig.WantError(t, err, redlock.ErrLost)
+		rig.WantMention(t, err, "gone from a majority")
+	})
+}
+
+func TestForceReleaseEvictsEverySharer(t *testing.T) {
+	t.Parallel()
+	b := testbed.NewOf(t, 1, rig.Config{})
+	client := b.Client()
+	for lock, holders := range map[*redlock.Lock]int{client.ReadMutex("k"): script.MaxBatch + 1, client.Semaphore("k", 8): 8} {
+		leases := make([]*redlock.Lease, holders)
+		for i := range leases {
+			leases[i] = testbed.Acquire(t, lock)
+		}
+		rig.Must(t, client.ForceRelease(t.Context(), "k"))
+		rig.Must(t, testbed.TryOnce(t.Context(), client.Mutex("k")))
+		for _, lease := range leases {
+			rig.WantError(t, lease.Extend(t.Context()), redlock.ErrLost)
+		}
+		rig.Must(t, testbed.TryOnce(t.Context(), lock)) // the marker bars the old holds alone
+	}
+}
+
+// stallRepairs renews a lease on "k" that the last two nodes have lost, and leaves the repairs that
+// follow in the network, until DeliverHeld.
+func stallRepairs(b *testbed.Bed, lease *redlock.Lease, proxies rig.Network) {
+	b.T.Helper()
+	b.WaitCopies("k", 5)
+	proxies.WaitIdle(b.T)
+	rig.RunOn(b.T, b.Servers[3:], "FLUSHALL")
+	replied := []int{proxies[3].Traffic().ReplyBytes, proxies[4].Traffic().ReplyBytes}
+	proxies[3:].Each((*rig.Proxy).HoldReplies)
+	rig.Must(b.T, lease.Extend(b.T.Context()))
+	for i, p := range proxies[3:] {
+		rig.Eventually(b.T, "the node has refused the renewal", func() bool { return p.Traffic().ReplyBytes > replied[i] })
+		p.HoldRequests()
+		p.DelayReplies(0)
+		rig.Eventually(b.T, "the repair is on its way", func() bool { return p.Held() == 1 })
+	}
+}
+
+func TestForceReleaseBarsARepairThatArrivesLate(t *testing.T) {
+	forEachWayToHold(t, func(t *testing.T, b *testbed.Bed, lock func(*redlock.Client) *redlock.Lock) {
+		holder, proxies := b.ProxiedClient()
+		lease := testbed.Acquire(t, lock(holder))
+
+		// Unopposed, these very requests bring the key back.
+		stallRepairs(b, lease, proxies)
+		proxies.Each((*rig.Proxy).DeliverHeld)
+		b.WaitCopies("k", 5)
+
+		// The operator misses one node, whose copy and the two repairs would make a majority again.
+		stallRepairs(b, lease, proxies)
+		operator, operatorProxies := b.ProxiedClient()
+		operatorProxies[0].Cut()
+		rig.Must(t, operator.ForceRelease(t.Context(), "k"))
+		operatorProxies[1:].WaitIdle(t)
+		proxies.Each((*rig.Proxy).DeliverHeld)
+		proxies.WaitIdle(t)
+
+		if n := b.Copies("k"); n != 1 {
+			t.Fatalf("%d nodes have the key; want only the one that the operator missed", n)
+		}
+		rig.WantError(t, lease.Extend(t.Context()), redlock.ErrLost)
+		rig.Must(t, testbed.TryOnce(t.Context(), b.Client().Mutex("k")))
+	})
+}
+
+func TestForceReleaseOutlastsAnAcquireThatArrivesLate(t *testing.T) {
+	forEachWayToHold(t, func(t *testing.T, b *testbed.Bed, lock func(*redlock.Client) *redlock.Lock) {
+		holder, proxies := b.ProxiedClient(redlock.WithoutRenewal())
+		rig.Must(t, testbed.TryOnce(t.Context(), holder.Mutex("connect")))
+		proxies.WaitIdle(t)
+		proxies[3:].Each((*rig.Proxy).HoldRequests)
+		lease := testbed.Acquire(t, lock(holder))
+		rig.Eventually(t, "two acquires are held", func() bool { return proxies[3].Held() > 0 && proxies[4].Held() > 0 })
+
+		// The copy that the operator misses and the two late ones make a majority again.
+		operator, operatorProxies := b.ProxiedClient()
+		operatorProxies[0].Cut()
+		rig.Must(t, operator.ForceRelease(t.Context(), "k"))
+		operatorProxies[1:].WaitIdle(t)
+		proxies.Each((*rig.Proxy).DeliverHeld)
+		b.WaitCopies("k", 3)
+
+		rig.WantError(t, lease.Extend(t.Context()), redlock.ErrLost)
+	})
+}
+
+func TestForceReleaseRacesARenewalWhoseRepliesAreLost(t *testing.T) {
+	forEachWayToHold(t, func(t *testing.T, b *testbed.Bed, lock func(*redlock.Client) *redlock.Lock) {
+		holder, proxies := b.ProxiedClient()
+		lease := testbed.Acquire(t, lock(holder))
+		b.WaitCopies("k", 5)
+		proxies.WaitIdle(t)
+
+		proxies.Each((*rig.Proxy).DropReplies)
+		renewal := rig.InBackground(func() error { return lease.Extend(t.Context()) })
+		rig.Eventually(t, "the renewal has reached every node", func() bool {
+			return !slices.ContainsFunc(proxies, func(p *rig.Proxy) bool { return p.Traffic().Unanswered == 0 })
+		})
+		rig.Must(t, b.Client().ForceRelease(t.Context(), "k"))
+		b.WaitCopies("k", 0)
+		proxies.Each((*rig.Proxy).Disconnect)
+		rig.WantError(t, rig.Receive(t, renewal), redlock.ErrNoQuorum)
+		proxies.Heal(t)
+
+		rig.Eventually(t, "a renewal gets through", func() bool { return lease.Extend(t.Context()) == nil || lease.Err() != nil })
+		rig.WantError(t, lease.Err(), redlock.ErrLost)
+		rig.Must(t, holder.Close()) // sends whatever it still has
+		if n := b.Copies("k"); n != 0 {
+			t.Fatalf("the key is back on %d nodes", n)
+		}
+	})
+}
+
+func TestForceReleaseMarkerOutlastsTheHoldAndExpires(t *testing.T) {
+	t.Parallel()
+	b := testbed.NewOf(t, 1, rig.Config{})
+	testbed.Acquire(t, b.Client().Mutex("k"))
+	// The operator's own TTL says nothing of the holder's.
+	rig.Must(t, b.Client(redlock.WithTTL(shortTTL)).ForceRelease(t.Context(), "k"))
+	key := script.NewKey("", "k")
+	if left := b.Servers[0].Admin.PTTL(t.Context(), key.Barred()).Val(); left <= testbed.LongTTL || left > 3*testbed.LongTTL {
+		t.Fatalf("the marker lasts %v; want somewhat more than the TTL of %v", left, testbed.LongTTL)
+	}
+}
+
+func TestForceReleaseSparesWhoeverAcquiresMeanwhile(t *testing.T) {
+	t.Parallel()
+	b := testbed.NewOf(t, 1, rig.Config{})
+	old := testbed.Acquire(t, b.Client().Mutex("k"))
+	operator, proxies := b.ProxiedClient()
+	replied := proxies[0].Traffic().ReplyBytes
+	proxies.Each((*rig.Proxy).HoldReplies)
+	force := rig.InBackground(func() error { return operator.ForceRelease(t.Context(), "k") })
+	rig.Eventually(t, "the node has named the holder", func() bool { return proxies[0].Traffic().ReplyBytes > replied })
+
+	rig.Must(t, old.Release())
+	next := testbed.Acquire(t, b.Client().Mutex("k"))
+	proxies.Heal(t)
+	rig.Must(t, rig.Receive(t, force))
+	rig.Must(t, next.Extend(t.Context()))
+}
+
+func TestForceReleaseOfWhatIsNotOurLock(t *testing.T) {
+	t.Parallel()
+	b := testbed.NewOf(t, 3, rig.Config{})
+	client := b.Client()
+	rig.Must(t, client.ForceRelease(t.Context(), "free"))
+	if keys := b.Servers[0].Admin.DBSize(t.Context()).Val(); keys != 0 {
+		t.Fatalf("releasing a free key left %d keys", keys)
+	}
+
+	for i := range b.Servers {
+		rig.RunOn(t, b.Servers[i:i+1], "SET", "foreign", fmt.Sprint("token ", i))
+	}
+	rig.Must(t, client.ForceRelease(t.Context(), "foreign"))
+	b.WaitCopies("foreign", 0)
+
+	rig.RunOn(t, b.Servers, "HSET", "data", "balance", 100)
+	err := client.ForceRelease(t.Context(), "data")
+	rig.WantError(t, err, redlock.ErrInvalid)
+	rig.WantMention(t, err, `"data"`, "no lock")
+	b.WaitCopies("data", 3)
+}
+
+func TestForceReleaseWithoutAQuorumTouchesNothing(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t)
+	testbed.Acquire(t, b.Client().Mutex("k"))
+	b.WaitCopies("k", 5)
+	operator, proxies := b.ProxiedClient()
+	proxies[:3].Each((*rig.Proxy).Cut)
+	rig.WantError(t, operator.ForceRelease(t.Context(), "k"), redlock.ErrNoQuorum)
+	rig.Must(t, operator.Close())
+	if n := b.Copies("k"); n != 5 {
+		t.Fatalf("%d nodes have the key; want all", n)
+	}
+}

@@ -1,0 +1,70 @@
+package contract
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/rig"
+	"github.com/redlock/redlock/internal/rig/testbed"
+)
+
+const (
+	// shortTTL is for tests that wait for an expiry. Renewal at a third of it
+	// leaves over a second for a stall of the machine.
+	shortTTL = 2 * time.Second
+	// shortQuarantine is the uptime at which a node votes for a guarded client.
+	shortQuarantine = shortTTL + time.Second
+)
+
+// quarantineOptions puts before opts the shortest quarantine that tests can rely on.
+func quarantineOptions(opts ...redlock.Option) []redlock.Option {
+	return append([]redlock.Option{redlock.WithTTL(shortTTL), redlock.WithMaxTTL(shortTTL)}, opts...)
+}
+
+// scriptCalls returns how many batches the servers have had since CONFIG RESETSTAT.
+func scriptCalls(b *testbed.Bed) (total int) {
+	b.T.Helper()
+	for _, s := range b.Servers {
+		stats, err := s.Info("Commandstats", "cmdstat_evalsha")
+		rig.Must(b.T, err)
+		calls := 0
+		_, _ = fmt.Sscanf(stats, "calls=%d", &calls) // there is no such field before the first call
+		total += calls
+	}
+	return total
+}
+
+// waitOutQuarantine returns once every server votes for a guarded client.
+func waitOutQuarantine(b *testbed.Bed) {
+	b.T.Helper()
+	for _, s := range b.Servers {
+		rig.Must(b.T, s.WaitUptime(shortQuarantine))
+	}
+}
+
+func doNothing(context.Context) error { return nil }
+
+// mustNotRun returns work that fails the test.
+func mustNotRun(t *testing.T) func(context.Context) error {
+	return func(context.Context) error {
+		t.Error("the work ran")
+		return nil
+	}
+}
+
+func mustFence(t *testing.T, lease *redlock.Lease, key string) int64 {
+	t.Helper()
+	fence, err := redlock.Fence(lease.Context(), key)
+	rig.Must(t, err)
+	return fence
+}
+
+// waitEnded waits for the lease's context to end, and returns the cause.
+func waitEnded(t *testing.T, lease *redlock.Lease) error {
+	t.Helper()
+	rig.Receive(t, lease.Context().Done())
+	return context.Cause(lease.Context())
+}

@@ -1,0 +1,40 @@
+package testbed
+
+import (
+	"flag"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+	"go.uber.org/goleak"
+
+	"github.com/redlock/redlock/internal/rig"
+)
+
+// Main is the body of a TestMain. It runs the tests, or the worker that this process was started
+// as, and fails if a goroutine outlives the tests.
+func Main(m *testing.M) {
+	logging.Disable() // go-redis reports every dial to a node that a test has stopped
+	rig.DispatchWorker()
+
+	// Parallel tests spend their time waiting for TTLs, so the number of cores
+	// is the wrong default. A -parallel flag, parsed later, still wins.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(settling{m})
+}
+
+// settling gives goroutines longer to end than goleak does. After failed dials,
+// a go-redis pool sleeps for a second before it sees that it was closed.
+type settling struct{ *testing.M }
+
+func (m settling) Run() int {
+	code := m.M.Run()
+	for start := time.Now(); time.Since(start) < 5*time.Second; {
+		if goleak.Find() == nil {
+			break
+		}
+	}
+	return code
+}
