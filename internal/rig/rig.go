@@ -61,7 +61,7 @@ func Must(tb testing.TB, err error) {
 // what completes the sentence "waiting until ...".
 func Eventually(tb testing.TB, what string, cond func() bool) {
 	tb.Helper()
-	if !poll(cond) {
+	if !Poll(Timeout, cond) {
 		tb.Fatalf("gave up after %v waiting until %s", Timeout, what)
 	}
 }
@@ -91,9 +91,9 @@ func Receive[T any](tb testing.TB, from <-chan T) (value T) {
 	return value
 }
 
-// poll reports whether cond came to hold within Timeout.
-func poll(cond func() bool) bool {
-	deadline := time.Now().Add(Timeout)
+// Poll reports whether cond came to hold within the timeout.
+func Poll(timeout time.Duration, cond func() bool) bool {
+	deadline := time.Now().Add(timeout)
 	for !cond() {
 		if time.Now().After(deadline) {
 			return false

@@ -126,7 +126,7 @@ func (s *Server) StartFromDisk() error {
 		return err
 	}
 	s.Process = process
-	if !poll(func() bool { return !s.Running() || s.answers() }) || !s.Running() {
+	if !Poll(Timeout, func() bool { return !s.Running() || s.answers() }) || !s.Running() {
 		s.Kill()
 		output, _ := os.ReadFile(log.Name())
 		return fmt.Errorf("redis-server on %s did not come up:\n%s", s.Addr, output)

@@ -69,7 +69,7 @@ func TestTheNamedImageIsTheOneThatRuns(t *testing.T) {
 
 func TestADigestIsRefusedRatherThanIgnored(t *testing.T) {
 	t.Setenv("REDLOCK_TEST_IMAGE", "redis@sha256:"+strings.Repeat("0", 64))
-	if err := new(Fleet).chooseImage(); err == nil || !strings.Contains(err.Error(), "give its tag") {
+	if err := new(Fleet).chooseImage(rig.Timeout); err == nil || !strings.Contains(err.Error(), "give its tag") {
 		t.Errorf("chooseImage = %v; want it to ask for a tag", err)
 	}
 }
@@ -127,7 +127,7 @@ func TestStartRemovesOnlyWhatKilledRunsLeft(t *testing.T) {
 	o.pid = process.Process.Pid
 	killed := &Fleet{pool: live.pool, name: live.name + "-killed"}
 	killed.labels = map[string]string{ownerLabel: o.String(), fleetLabel: killed.name}
-	rig.Must(t, killed.chooseImage())
+	rig.Must(t, killed.chooseImage(rig.Timeout))
 	network, err := engine.CreateNetwork(docker.CreateNetworkOptions{Name: killed.name, Labels: killed.labels})
 	rig.Must(t, err)
 	killed.network = network.ID

@@ -3,6 +3,8 @@
 package fleet
 
 import (
+	"context"
+	"fmt"
 	"net"
 	"strconv"
 	"testing"
@@ -34,24 +36,42 @@ type Node struct {
 // Add starts a node that lasts until tb ends.
 func (f *Fleet) Add(tb testing.TB) *Node {
 	tb.Helper()
-	port := rig.FreePort(tb)
-	n := &Node{
+	n := f.newNode(rig.FreePort(tb))
+	tb.Cleanup(n.close)
+	rig.Must(tb, n.create(rig.Timeout))
+	return n
+}
+
+// tryNode shows that the engine can start a node, publish its port on this
+// machine's loopback, and freeze it. Remote and rootless engines may not.
+func (f *Fleet) tryNode(port *rig.Port, timeout time.Duration) error {
+	n := f.newNode(port)
+	defer n.close()
+	if err := n.create(timeout); err != nil {
+		return err
+	}
+	if err := f.pool.Client.PauseContainer(n.name); err != nil {
+		return err
+	}
+	return f.pool.Client.UnpauseContainer(n.name)
+}
+
+func (f *Fleet) newNode(port *rig.Port) *Node {
+	return &Node{
 		Addr:  port.Addr(),
 		Admin: redis.NewClient(&redis.Options{Addr: port.Addr()}),
 		fleet: f,
 		name:  f.name + "-" + strconv.Itoa(port.Number),
 		port:  port.Number,
 	}
-	n.create(tb)
-	tb.Cleanup(func() {
-		_ = n.Admin.Close()
-		_ = f.removeContainer(n.name) // the fleet tries again, and reports
-	})
-	return n
 }
 
-func (n *Node) create(tb testing.TB) {
-	tb.Helper()
+func (n *Node) close() {
+	_ = n.Admin.Close()
+	_ = n.fleet.removeContainer(n.name) // the fleet tries again, and reports
+}
+
+func (n *Node) create(timeout time.Duration) error {
 	f := n.fleet
 	_, err := f.pool.RunWithOptions(&dockertest.RunOptions{
 		Name:         n.name,
@@ -69,17 +89,22 @@ func (n *Node) create(tb testing.TB) {
 		host.PublishAllPorts = false
 		host.NetworkMode = f.name
 	})
-	rig.Must(tb, err)
-	n.awaitAnswer(tb)
+	if err != nil {
+		return err
+	}
+	return n.awaitAnswer(timeout)
 }
 
-func (n *Node) awaitAnswer(tb testing.TB) {
-	tb.Helper()
-	rig.Eventually(tb, n.name+" answers", func() bool {
+func (n *Node) awaitAnswer(timeout time.Duration) error {
+	answers := rig.Poll(timeout, func() bool {
 		// go-redis logs failed dials and backs off after them, so knock first.
 		conn, err := net.Dial("tcp", n.Addr)
-		return err == nil && conn.Close() == nil && n.Admin.Ping(tb.Context()).Err() == nil
+		return err == nil && conn.Close() == nil && n.Admin.Ping(context.Background()).Err() == nil
 	})
+	if !answers {
+		return fmt.Errorf("%s did not answer on %s in %v", n.name, n.Addr, timeout)
+	}
+	return nil
 }
 
 // Kill ends the server as a crash would.
@@ -95,14 +120,14 @@ func (n *Node) Kill(tb testing.TB) {
 func (n *Node) StartFromDisk(tb testing.TB) {
 	tb.Helper()
 	rig.Must(tb, n.fleet.pool.Client.StartContainer(n.name, nil))
-	n.awaitAnswer(tb)
+	rig.Must(tb, n.awaitAnswer(rig.Timeout))
 }
 
 // StartEmpty runs the server again with no data, killing it first if need be.
 func (n *Node) StartEmpty(tb testing.TB) {
 	tb.Helper()
 	rig.Must(tb, n.fleet.removeContainer(n.name))
-	n.create(tb)
+	rig.Must(tb, n.create(rig.Timeout))
 }
 
 // Pause freezes the server. Its sockets stay open and its clock runs on.
