@@ -14,53 +14,54 @@ import (
 )
 
 // Without this limit, a sibling that waits for its own caller would hang for good.
-// It is the longest test here, and stands first so that it starts first.
 func TestWaitInsideALeaseEndsAfterThirtySeconds(t *testing.T) {
 	t.Parallel()
-	bed := testbed.NewOf(t, 1, rig.Config{})
-	client := bed.Client()
-	rig.RunOn(t, bed.Servers, "SET", "taken", "someone else")
-	outer := testbed.AcquireIn(t.Context(), t, client.Mutex("lent"))
-	testbed.AcquireIn(outer.Context(), t, client.Mutex("lent"))
-	wait := func(ctx context.Context, key string) <-chan error {
-		return rig.InBackground(func() error { return client.Mutex(key).Do(ctx, doNothing) })
-	}
-	sibling, nested, plain := wait(outer.Context(), "lent"), wait(outer.Context(), "taken"), wait(t.Context(), "taken")
+	testbed.InVirtualTime(t, 1, func(t *testing.T, bed *testbed.Bed) {
+		client := bed.Client()
+		rig.RunOn(t, bed.Servers, "SET", "taken", "someone else")
+		outer := testbed.AcquireIn(t.Context(), t, client.Mutex("lent"))
+		testbed.AcquireIn(outer.Context(), t, client.Mutex("lent"))
+		wait := func(ctx context.Context, key string) <-chan error {
+			return rig.InBackground(func() error { return client.Mutex(key).Do(ctx, doNothing) })
+		}
+		sibling, nested, plain := wait(outer.Context(), "lent"), wait(outer.Context(), "taken"), wait(t.Context(), "taken")
 
-	time.Sleep(28 * time.Second)
-	if len(sibling)+len(nested) > 0 {
-		t.Fatal("a wait ended early")
-	}
-	rig.WantError(t, rig.Receive(t, sibling), redlock.ErrBusy)
-	rig.WantError(t, rig.Receive(t, nested), redlock.ErrBusy)
-	rig.RunOn(t, bed.Servers, "DEL", "taken")
-	rig.Must(t, rig.Receive(t, plain))
+		time.Sleep(28 * time.Second)
+		if len(sibling)+len(nested) > 0 {
+			t.Fatal("a wait ended early")
+		}
+		rig.WantError(t, rig.Receive(t, sibling), redlock.ErrBusy)
+		rig.WantError(t, rig.Receive(t, nested), redlock.ErrBusy)
+		rig.RunOn(t, bed.Servers, "DEL", "taken")
+		rig.Must(t, rig.Receive(t, plain))
+	})
 }
 
 func TestLongWaitEndsInAFullLease(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	holder := testbed.Acquire(t, bed.Client().Mutex("k"))
-	waiter := bed.Client().Mutex("k", redlock.WithTTL(shortTTL), redlock.WithoutRenewal())
-	var lease *redlock.Lease
-	ctx := rig.Context(t)
-	result := rig.InBackground(func() (err error) {
-		lease, err = waiter.Acquire(ctx)
-		return err
-	})
+	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
+		holder := testbed.Acquire(t, bed.Client().Mutex("k"))
+		waiter := bed.Client().Mutex("k", redlock.WithTTL(shortTTL), redlock.WithoutRenewal())
+		var lease *redlock.Lease
+		ctx := rig.Context(t)
+		result := rig.InBackground(func() (err error) {
+			lease, err = waiter.Acquire(ctx)
+			return err
+		})
 
-	time.Sleep(3 * shortTTL)
-	if len(result) > 0 {
-		t.Fatalf("the wait ended with %v while the lock was held", <-result)
-	}
-	released := time.Now()
-	rig.Must(t, holder.Release())
-	rig.Must(t, rig.Receive(t, result))
-	// The winning attempt may have set out just before the release.
-	if validity := lease.Until().Sub(released); validity < shortTTL/2 {
-		t.Fatalf("the lease ends %v after the release; want about %v", validity, shortTTL)
-	}
-	rig.Must(t, lease.Err())
+		time.Sleep(3 * shortTTL)
+		if len(result) > 0 {
+			t.Fatalf("the wait ended with %v while the lock was held", <-result)
+		}
+		released := time.Now()
+		rig.Must(t, holder.Release())
+		rig.Must(t, rig.Receive(t, result))
+		// The winning attempt may have set out just before the release.
+		if validity := lease.Until().Sub(released); validity < shortTTL/2 {
+			t.Fatalf("the lease ends %v after the release; want about %v", validity, shortTTL)
+		}
+		rig.Must(t, lease.Err())
+	})
 }
 
 func TestAcquireWaitsForNodesThatAreDownAtTheStart(t *testing.T) {
@@ -154,9 +155,11 @@ func TestMaxWaitOfZeroOrLessIsOneTry(t *testing.T) {
 
 func TestMaxWaitDoesNotBoundTheHold(t *testing.T) {
 	t.Parallel()
-	const limit = time.Second
-	lease := testbed.Acquire(t, testbed.New(t).Client().Mutex("k", redlock.WithMaxWait(limit)))
-	waitRenewedPast(t, lease, time.Now().Add(limit))
+	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
+		const limit = time.Second
+		lease := testbed.Acquire(t, bed.Client().Mutex("k", redlock.WithMaxWait(limit)))
+		waitRenewedPast(t, lease, time.Now().Add(limit))
+	})
 }
 
 // A tallyingBackOff counts the delays that it hands out.
@@ -193,11 +196,12 @@ func TestBackOffPacesAndEndsEachWait(t *testing.T) {
 
 func TestLongBackOffDoesNotOutlastMaxWait(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	rig.RunOn(t, bed.Servers, "SET", "k", "someone else")
-	lock := bed.Client().Mutex("k", redlock.WithMaxWait(time.Second),
-		redlock.WithBackOff(func() redlock.BackOff { return backoff.NewConstantBackOff(time.Hour) }))
-	err := lock.Do(rig.Context(t), mustNotRun(t))
-	rig.WantError(t, err, redlock.ErrBusy)
-	rig.WantNoMatch(t, err, context.DeadlineExceeded)
+	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
+		rig.RunOn(t, bed.Servers, "SET", "k", "someone else")
+		lock := bed.Client().Mutex("k", redlock.WithMaxWait(time.Second),
+			redlock.WithBackOff(func() redlock.BackOff { return backoff.NewConstantBackOff(time.Hour) }))
+		err := lock.Do(rig.Context(t), mustNotRun(t))
+		rig.WantError(t, err, redlock.ErrBusy)
+		rig.WantNoMatch(t, err, context.DeadlineExceeded)
+	})
 }

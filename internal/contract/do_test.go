@@ -79,14 +79,16 @@ func TestDoTellsTheWorksErrorFromTheLocks(t *testing.T) {
 
 func TestDoStopsTheWorkWhenTheLeaseEnds(t *testing.T) {
 	t.Parallel()
-	lock := testbed.New(t).Client().Mutex("k", redlock.WithTTL(shortTTL), redlock.WithoutRenewal())
-	run := wantRunError(t, lock.Do(rig.Context(t), func(ctx context.Context) error {
-		<-ctx.Done()
-		rig.WantError(t, context.Cause(ctx), redlock.ErrLost)
-		return ctx.Err()
-	}))
-	rig.WantError(t, run.Err, context.Canceled)
-	rig.WantError(t, run.Lost, redlock.ErrLost)
+	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
+		lock := bed.Client().Mutex("k", redlock.WithTTL(shortTTL), redlock.WithoutRenewal())
+		run := wantRunError(t, lock.Do(rig.Context(t), func(ctx context.Context) error {
+			<-ctx.Done()
+			rig.WantError(t, context.Cause(ctx), redlock.ErrLost)
+			return ctx.Err()
+		}))
+		rig.WantError(t, run.Err, context.Canceled)
+		rig.WantError(t, run.Lost, redlock.ErrLost)
+	})
 }
 
 func TestDoThatNeverRanGivesNoRunError(t *testing.T) {

@@ -85,13 +85,14 @@ func TestSuspendedHolderKnowsAtOnceThatItsLeaseIsOver(t *testing.T) {
 
 func TestWallClockSetBackDoesNotLengthenALease(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	var step atomic.Int64
-	client := bed.Client(testbed.WithSkewedClock(1, func() time.Duration { return time.Duration(step.Load()) }))
-	lease := testbed.Acquire(t, client.Mutex("k", redlock.WithTTL(shortTTL), redlock.WithoutRenewal()))
-	step.Store(int64(-time.Hour))
-	time.Sleep(shortTTL)
-	rig.WantError(t, lease.Err(), redlock.ErrLost)
+	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
+		var step atomic.Int64
+		client := bed.Client(testbed.WithSkewedClock(1, func() time.Duration { return time.Duration(step.Load()) }))
+		lease := testbed.Acquire(t, client.Mutex("k", redlock.WithTTL(shortTTL), redlock.WithoutRenewal()))
+		step.Store(int64(-time.Hour))
+		time.Sleep(shortTTL)
+		rig.WantError(t, lease.Err(), redlock.ErrLost)
+	})
 }
 
 func TestLeaseContextIsAChildOfTheCallers(t *testing.T) {
@@ -115,21 +116,22 @@ func TestLeaseContextIsAChildOfTheCallers(t *testing.T) {
 
 func TestCancellationStopsTheWorkButKeepsTheLock(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	ctx, cancel := context.WithCancelCause(rig.Context(t))
-	lease := testbed.AcquireIn(ctx, t, bed.Client().Mutex("k", redlock.WithTTL(shortTTL)))
-	hungUp := errors.New("the caller hung up")
-	cancel(hungUp)
-	rig.WantError(t, waitEnded(t, lease), hungUp)
+	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
+		ctx, cancel := context.WithCancelCause(rig.Context(t))
+		lease := testbed.AcquireIn(ctx, t, bed.Client().Mutex("k", redlock.WithTTL(shortTTL)))
+		hungUp := errors.New("the caller hung up")
+		cancel(hungUp)
+		rig.WantError(t, waitEnded(t, lease), hungUp)
 
-	time.Sleep(shortTTL + shortTTL/4)
-	rig.Must(t, lease.Err())
-	mustFence(t, lease, "k")
-	rig.WantError(t, testbed.TryOnce(t.Context(), bed.Client().Mutex("k")), redlock.ErrBusy)
+		time.Sleep(shortTTL + shortTTL/4)
+		rig.Must(t, lease.Err())
+		mustFence(t, lease, "k")
+		rig.WantError(t, testbed.TryOnce(t.Context(), bed.Client().Mutex("k")), redlock.ErrBusy)
 
-	rig.RunOn(t, bed.Servers, "PEXPIRE", "k", testbed.LongTTL.Milliseconds())
-	rig.Must(t, lease.Release())
-	bed.WaitCopies("k", 0)
+		rig.RunOn(t, bed.Servers, "PEXPIRE", "k", testbed.LongTTL.Milliseconds())
+		rig.Must(t, lease.Release())
+		bed.WaitCopies("k", 0)
+	})
 }
 
 func TestReleasedLeaseIsNotHeld(t *testing.T) {

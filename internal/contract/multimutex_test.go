@@ -131,28 +131,29 @@ func aroundK(c *redlock.Client, opts ...redlock.LockOption) *redlock.Lock {
 
 func TestWaitingMultiMutexHoldsAndRenewsOnlyItsLowerKeys(t *testing.T) {
 	t.Parallel()
-	bed := testbed.NewOf(t, 3, rig.Config{})
-	rival := bed.Client()
-	holder := holdEverywhere(bed, rival.Mutex("k"))
-	// Neither option may apply before the lease is handed out.
-	next := joinLine(t, bed.Client(), aroundK, redlock.WithTTL(shortTTL), redlock.WithoutRenewal(), redlock.WithMaxHold(shortTTL))
-	waitPlaces(bed, "k", 1)
-	token := bed.Servers[0].Admin.Get(t.Context(), "j").Val()
+	testbed.InVirtualTime(t, 3, func(t *testing.T, bed *testbed.Bed) {
+		rival := bed.Client()
+		holder := holdEverywhere(bed, rival.Mutex("k"))
+		// Neither option may apply before the lease is handed out.
+		next := joinLine(t, bed.Client(), aroundK, redlock.WithTTL(shortTTL), redlock.WithoutRenewal(), redlock.WithMaxHold(shortTTL))
+		waitPlaces(bed, "k", 1)
+		token := bed.Servers[0].Admin.Get(t.Context(), "j").Val()
 
-	time.Sleep(shortTTL + shortTTL/4)
-	rig.WantValue(t, bed.Servers, "j", token)
-	if n := bed.Copies("l") + bed.Copies(lineKey("l")) + bed.Copies(lineKey("j")); n > 0 {
-		t.Fatal("the waiter holds a higher key, or stands in a second line")
-	}
+		time.Sleep(shortTTL + shortTTL/4)
+		rig.WantValue(t, bed.Servers, "j", token)
+		if n := bed.Copies("l") + bed.Copies(lineKey("l")) + bed.Copies(lineKey("j")); n > 0 {
+			t.Fatal("the waiter holds a higher key, or stands in a second line")
+		}
 
-	released := time.Now()
-	rig.Must(t, holder.Release())
-	lease := next.granted()
-	if valid := lease.Until().Sub(released); valid < shortTTL*98/100 {
-		t.Fatalf("the lease is valid for %v; want nearly %v", valid, shortTTL)
-	}
-	rig.WantValue(t, bed.Servers, "j", token)
-	rig.WantError(t, waitEnded(t, lease), redlock.ErrLost)
+		released := time.Now()
+		rig.Must(t, holder.Release())
+		lease := next.granted()
+		if valid := lease.Until().Sub(released); valid < shortTTL*98/100 {
+			t.Fatalf("the lease is valid for %v; want nearly %v", valid, shortTTL)
+		}
+		rig.WantValue(t, bed.Servers, "j", token)
+		rig.WantError(t, waitEnded(t, lease), redlock.ErrLost)
+	})
 }
 
 func TestMultiMutexChecksItsLowerKeysAfterAWait(t *testing.T) {

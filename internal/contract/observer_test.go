@@ -97,10 +97,12 @@ func TestObserverSeesTheLifeOfALock(t *testing.T) {
 
 func TestObserverHearsOfALeaseThatRunsOutUnattended(t *testing.T) {
 	t.Parallel()
-	var book eventBook
-	client := testbed.NewOf(t, 1, rig.Config{}).Client(redlock.WithObserver(book.observe))
-	testbed.Acquire(t, client.Mutex("k", redlock.WithTTL(shortTTL), redlock.WithoutRenewal()))
-	rig.Eventually(t, "the loss is reported", func() bool { return len(book.of(redlock.EventLost)) == 1 })
+	testbed.InVirtualTime(t, 1, func(t *testing.T, bed *testbed.Bed) {
+		var book eventBook
+		client := bed.Client(redlock.WithObserver(book.observe))
+		testbed.Acquire(t, client.Mutex("k", redlock.WithTTL(shortTTL), redlock.WithoutRenewal()))
+		rig.Eventually(t, "the loss is reported", func() bool { return len(book.of(redlock.EventLost)) == 1 })
+	})
 }
 
 func TestObserverSeesEachNode(t *testing.T) {
@@ -158,24 +160,25 @@ func (s *turnstile) Write(line []byte) (int, error) {
 
 func TestBlockedObserverAndLoggerCannotMakeALeaseLapse(t *testing.T) {
 	t.Parallel()
-	b := testbed.NewOf(t, 3, rig.Config{})
-	b.Servers[0].Kill() // something to warn of
-	observer, logger := newTurnstile(), newTurnstile()
-	defer observer.open()
-	defer logger.open()
-	client := b.Client(
-		redlock.WithObserver(func(context.Context, redlock.Event) { observer.pass() }),
-		redlock.WithLogger(slog.New(slog.NewTextHandler(logger, nil))))
+	testbed.InVirtualTime(t, 3, func(t *testing.T, b *testbed.Bed) {
+		b.Cut(0) // something to warn of
+		observer, logger := newTurnstile(), newTurnstile()
+		defer observer.open()
+		defer logger.open()
+		client := b.Client(
+			redlock.WithObserver(func(context.Context, redlock.Event) { observer.pass() }),
+			redlock.WithLogger(slog.New(slog.NewTextHandler(logger, nil))))
 
-	lease := testbed.Acquire(t, client.Mutex("k", redlock.WithTTL(shortTTL)))
-	rig.Receive(t, observer.reached)
-	rig.Receive(t, logger.reached)
-	goal := time.Now().Add(2 * shortTTL)
-	// A loss is reported from inside the scheduler that renews the other lease.
-	doomed := testbed.Acquire(t, client.Mutex("doomed", redlock.WithMaxHold(10*time.Millisecond)))
-	rig.WantError(t, waitEnded(t, doomed), redlock.ErrLost)
-	rig.Eventually(t, "the lease has outlived its first TTL", func() bool { return lease.Err() != nil || lease.Until().After(goal) })
-	rig.Must(t, lease.Release())
+		lease := testbed.Acquire(t, client.Mutex("k", redlock.WithTTL(shortTTL)))
+		rig.Receive(t, observer.reached)
+		rig.Receive(t, logger.reached)
+		goal := time.Now().Add(2 * shortTTL)
+		// A loss is reported from inside the scheduler that renews the other lease.
+		doomed := testbed.Acquire(t, client.Mutex("doomed", redlock.WithMaxHold(10*time.Millisecond)))
+		rig.WantError(t, waitEnded(t, doomed), redlock.ErrLost)
+		rig.Eventually(t, "the lease has outlived its first TTL", func() bool { return lease.Err() != nil || lease.Until().After(goal) })
+		rig.Must(t, lease.Release())
+	})
 }
 
 func TestEventsPastTheBoundAreDroppedAndCounted(t *testing.T) {

@@ -32,15 +32,16 @@ func TestLeaseRenewsItselfWithTwoNodesDown(t *testing.T) {
 
 func TestExtendKeepsAnUnrenewedLeaseAlive(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	lease := testbed.Acquire(t, bed.Client().Mutex("k", redlock.WithTTL(shortTTL), redlock.WithoutRenewal()))
-	for range 4 {
-		time.Sleep(shortTTL / 3)
-		rig.Must(t, lease.Extend(t.Context()))
-	}
-	rig.Must(t, lease.Context().Err())
-	rig.WantError(t, testbed.TryOnce(t.Context(), bed.Client().Mutex("k")), redlock.ErrBusy)
-	rig.WantError(t, waitEnded(t, lease), redlock.ErrLost) // Extend did not switch renewal on
+	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
+		lease := testbed.Acquire(t, bed.Client().Mutex("k", redlock.WithTTL(shortTTL), redlock.WithoutRenewal()))
+		for range 4 {
+			time.Sleep(shortTTL / 3)
+			rig.Must(t, lease.Extend(t.Context()))
+		}
+		rig.Must(t, lease.Context().Err())
+		rig.WantError(t, testbed.TryOnce(t.Context(), bed.Client().Mutex("k")), redlock.ErrBusy)
+		rig.WantError(t, waitEnded(t, lease), redlock.ErrLost) // Extend did not switch renewal on
+	})
 }
 
 func TestRenewalNeitherShortensNorTouchesAnothersKey(t *testing.T) {
@@ -98,31 +99,36 @@ func TestLeaseIsLostEarlyOnlyWhenAMajorityLacksIt(t *testing.T) {
 
 func TestRenewalFindsThatTheLockWasTaken(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	lease := testbed.Acquire(t, bed.Client().Mutex("k", redlock.WithTTL(3*shortTTL)))
-	bed.WaitCopies("k", 5)
-	rig.RunOn(t, bed.Servers[:3], "SET", "k", "someone else")
-	until := lease.Until()
+	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
+		lease := testbed.Acquire(t, bed.Client().Mutex("k", redlock.WithTTL(3*shortTTL)))
+		bed.WaitCopies("k", 5)
+		rig.RunOn(t, bed.Servers[:3], "SET", "k", "someone else")
+		until := lease.Until()
 
-	rig.WantError(t, waitEnded(t, lease), redlock.ErrLost)
-	if !time.Now().Before(until) {
-		t.Fatal("the holder was told only when the lease ran out")
-	}
+		rig.WantError(t, waitEnded(t, lease), redlock.ErrLost)
+		if !time.Now().Before(until) {
+			t.Fatal("the holder was told only when the lease ran out")
+		}
+	})
 }
 
 func TestRenewalRetriesThroughAnOutage(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	const ttl = 3 * shortTTL
-	client, proxies := bed.ProxiedClient(redlock.WithTTL(ttl), redlock.WithNodeTimeout(time.Second))
-	lease := testbed.Acquire(t, client.Mutex("k"))
-	bed.WaitCopies("k", 5)
-	until := lease.Until()
+	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
+		const ttl = 3 * shortTTL
+		client := bed.Client(redlock.WithTTL(ttl), redlock.WithNodeTimeout(time.Second))
+		lease := testbed.Acquire(t, client.Mutex("k"))
+		bed.WaitCopies("k", 5)
+		until := lease.Until()
 
-	proxies.Each((*rig.Proxy).Cut)
-	time.Sleep(ttl / 2) // the renewal that was due has failed
-	proxies.Heal(t)
-	waitRenewedPast(t, lease, until)
+		bed.Cut(0, 1, 2, 3, 4)
+		time.Sleep(ttl / 2) // the renewal that was due has failed
+		if !lease.Until().Equal(until) {
+			t.Fatal("a renewal got through the outage")
+		}
+		bed.Heal()
+		waitRenewedPast(t, lease, until)
+	})
 }
 
 func TestRenewalConfirmedTooLateDoesNotCount(t *testing.T) {
@@ -177,27 +183,30 @@ func TestRepairRetakesFreeNodesAndLowersNoCounter(t *testing.T) {
 
 func TestMaxHoldEndsALeaseThatKeepsRenewing(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	const maxHold = shortTTL + shortTTL/2
-	before := time.Now()
-	lease := testbed.Acquire(t, bed.Client().Mutex("k", redlock.WithTTL(shortTTL), redlock.WithMaxHold(maxHold)))
-	after := time.Now()
+	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
+		const maxHold = shortTTL + shortTTL/2
+		before := time.Now()
+		lease := testbed.Acquire(t, bed.Client().Mutex("k", redlock.WithTTL(shortTTL), redlock.WithMaxHold(maxHold)))
+		after := time.Now()
 
-	rig.WantError(t, waitEnded(t, lease), redlock.ErrLost)
-	if age := time.Since(before); age < maxHold || lease.Until().After(after.Add(maxHold)) {
-		t.Fatalf("lost at the age of %v, valid for %v; want %v", age, lease.Until().Sub(before), maxHold)
-	}
-	rig.WantError(t, lease.Extend(t.Context()), redlock.ErrLost)
-	testbed.Acquire(t, bed.Client().Mutex("k")) // with no Release from the stuck holder
+		rig.WantError(t, waitEnded(t, lease), redlock.ErrLost)
+		if age := time.Since(before); age < maxHold || lease.Until().After(after.Add(maxHold)) {
+			t.Fatalf("lost at the age of %v, valid for %v; want %v", age, lease.Until().Sub(before), maxHold)
+		}
+		rig.WantError(t, lease.Extend(t.Context()), redlock.ErrLost)
+		testbed.Acquire(t, bed.Client().Mutex("k")) // with no Release from the stuck holder
+	})
 }
 
 func TestMaxHoldBelowTheTTLCapsTheValidity(t *testing.T) {
 	t.Parallel()
-	lease := testbed.Acquire(t, testbed.New(t).Client().Mutex("k", redlock.WithMaxHold(shortTTL)))
-	limit := time.Now().Add(shortTTL)
-	rig.Must(t, lease.Extend(t.Context()))
-	if lease.Until().After(limit) {
-		t.Fatalf("Until is %v past the longest hold", lease.Until().Sub(limit))
-	}
-	rig.WantError(t, waitEnded(t, lease), redlock.ErrLost)
+	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
+		lease := testbed.Acquire(t, bed.Client().Mutex("k", redlock.WithMaxHold(shortTTL)))
+		limit := time.Now().Add(shortTTL)
+		rig.Must(t, lease.Extend(t.Context()))
+		if lease.Until().After(limit) {
+			t.Fatalf("Until is %v past the longest hold", lease.Until().Sub(limit))
+		}
+		rig.WantError(t, waitEnded(t, lease), redlock.ErrLost)
+	})
 }

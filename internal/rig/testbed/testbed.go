@@ -13,6 +13,8 @@ import (
 type Bed struct {
 	T       *testing.T
 	Servers []*rig.Server
+
+	virtual []*virtualServer // behind Servers, in virtual time
 }
 
 // New starts five real servers.
@@ -30,10 +32,13 @@ func NewOf(t *testing.T, n int, config rig.Config) *Bed {
 // Client returns a client with [Options] that talks straight to the servers.
 func (b *Bed) Client(opts ...redlock.Option) *redlock.Client {
 	b.T.Helper()
+	if b.virtual != nil {
+		return newClient(b.T, b.virtualNodes(), Options(opts...))
+	}
 	return Open(b.T, rig.Addrs(b.Servers), Options(opts...)...)
 }
 
-// Network starts a proxy for each server.
+// Network starts a proxy for each server, which must be real.
 func (b *Bed) Network() rig.Network {
 	b.T.Helper()
 	proxies := make(rig.Network, len(b.Servers))
@@ -64,7 +69,7 @@ func (b *Bed) ProxiedClient(opts ...redlock.Option) (*redlock.Client, rig.Networ
 func (b *Bed) Copies(key string) (n int) {
 	b.T.Helper()
 	for _, s := range b.Servers {
-		if s.Running() {
+		if b.virtual != nil || s.Running() {
 			found, err := s.Admin.Exists(b.T.Context(), key).Result()
 			rig.Must(b.T, err)
 			n += int(found)
