@@ -17,8 +17,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// patient keeps a stall of the test machine from looking like a node's failure.
-var patient = redlock.WithNodeTimeout(5 * time.Second)
+// longTimeout keeps a stall of the test machine from looking like a node's failure.
+var longTimeout = redlock.WithNodeTimeout(5 * time.Second)
 
 func take(t *testing.T, lock *redlock.Lock) *redlock.Lease {
 	t.Helper()
@@ -49,19 +49,19 @@ func TestClientsCompeteWithNoQuarantineWait(t *testing.T) {
 	for _, n := range []int{1, 2, 5} {
 		t.Run(fmt.Sprint(n, " nodes"), func(t *testing.T) {
 			nodes := redlocktest.New(t, n)
-			take(t, nodes.Client(patient).Mutex("k"))
-			wantRefusal(t, nodes.Client(patient).Mutex("k"), redlock.ErrBusy)
+			take(t, nodes.Client(longTimeout).Mutex("k"))
+			wantRefusal(t, nodes.Client(longTimeout).Mutex("k"), redlock.ErrBusy)
 		})
 	}
 }
 
 func TestSetsOfNodesAreIndependent(t *testing.T) {
-	take(t, redlocktest.New(t, 3).Client(patient).Mutex("k"))
-	take(t, redlocktest.New(t, 3).Client(patient).Mutex("k"))
+	take(t, redlocktest.New(t, 3).Client(longTimeout).Mutex("k"))
+	take(t, redlocktest.New(t, 3).Client(longTimeout).Mutex("k"))
 }
 
 func TestAddrsServeOpenWithTheLongestQuarantine(t *testing.T) {
-	client, err := redlock.Open(redlocktest.New(t, 3).Addrs(), patient, redlock.WithMaxTTL(30*24*time.Hour))
+	client, err := redlock.Open(redlocktest.New(t, 3).Addrs(), longTimeout, redlock.WithMaxTTL(30*24*time.Hour))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -72,16 +72,16 @@ func TestAddrsServeOpenWithTheLongestQuarantine(t *testing.T) {
 func TestTTLIsCappedAsInProduction(t *testing.T) {
 	nodes := redlocktest.New(t, 3)
 	long := redlock.WithTTL(time.Hour)
-	wantRefusal(t, nodes.Client(patient).Mutex("k", long), redlock.ErrInvalid)
-	take(t, nodes.Client(patient, redlock.WithMaxTTL(time.Hour)).Mutex("k", long))
+	wantRefusal(t, nodes.Client(longTimeout).Mutex("k", long), redlock.ErrInvalid)
+	take(t, nodes.Client(longTimeout, redlock.WithMaxTTL(time.Hour)).Mutex("k", long))
 }
 
 func TestKeysExpireByTheClock(t *testing.T) {
 	nodes := redlocktest.New(t, 3)
-	first := take(t, nodes.Client(patient).Mutex("k", redlock.WithTTL(2*time.Second), redlock.WithoutRenewal()))
+	first := take(t, nodes.Client(longTimeout).Mutex("k", redlock.WithTTL(2*time.Second), redlock.WithoutRenewal()))
 	until := first.Until()
 
-	if _, err := nodes.Client(patient).Mutex("k", redlock.WithMaxWait(30*time.Second)).Acquire(t.Context()); err != nil {
+	if _, err := nodes.Client(longTimeout).Mutex("k", redlock.WithMaxWait(30*time.Second)).Acquire(t.Context()); err != nil {
 		t.Fatalf("the key never expired: %v", err)
 	}
 	if early := time.Until(until); early > 0 {
@@ -91,7 +91,7 @@ func TestKeysExpireByTheClock(t *testing.T) {
 
 func TestStopAndRestartTakeEffectAtOnce(t *testing.T) {
 	nodes := redlocktest.New(t, 5)
-	client := nodes.Client(patient)
+	client := nodes.Client(longTimeout)
 	for round := range 5 {
 		lock := func(step string) *redlock.Lock { return client.Mutex(fmt.Sprint(step, round)) }
 		a, b, c := round, (round+1)%5, (round+2)%5
@@ -118,12 +118,12 @@ func TestStopAndRestartTakeEffectAtOnce(t *testing.T) {
 
 func TestLocksSurviveARestartOfAllNodes(t *testing.T) {
 	nodes := redlocktest.New(t, 3)
-	lease := take(t, nodes.Client(patient).Mutex("k"))
+	lease := take(t, nodes.Client(longTimeout).Mutex("k"))
 	for i := range 3 {
 		nodes.Stop(i)
 		nodes.Restart(i)
 	}
-	wantRefusal(t, nodes.Client(patient).Mutex("k"), redlock.ErrBusy)
+	wantRefusal(t, nodes.Client(longTimeout).Mutex("k"), redlock.ErrBusy)
 	if err := lease.Extend(t.Context()); err != nil {
 		t.Errorf("Extend: %v", err)
 	}
@@ -131,7 +131,7 @@ func TestLocksSurviveARestartOfAllNodes(t *testing.T) {
 
 func TestExpireLocksLosesEveryKindOfLease(t *testing.T) {
 	nodes := redlocktest.New(t, 5)
-	client := nodes.Client(patient, redlock.WithPrefix("app:"))
+	client := nodes.Client(longTimeout, redlock.WithPrefix("app:"))
 	leases := map[string]*redlock.Lease{
 		"Mutex":      take(t, client.Mutex("a")),
 		"MultiMutex": take(t, client.MultiMutex([]string{"b", "c"})),
@@ -148,11 +148,11 @@ func TestExpireLocksLosesEveryKindOfLease(t *testing.T) {
 
 func TestExpireLocksAdmitsARivalWithAHigherFence(t *testing.T) {
 	nodes := redlocktest.New(t, 5)
-	first := take(t, nodes.Client(patient).Mutex("k", redlock.WithTTL(3*time.Second)))
+	first := take(t, nodes.Client(longTimeout).Mutex("k", redlock.WithTTL(3*time.Second)))
 	before := fence(t, first, "k")
 
 	nodes.ExpireLocks()
-	if after := fence(t, take(t, nodes.Client(patient).Mutex("k")), "k"); after <= before {
+	if after := fence(t, take(t, nodes.Client(longTimeout).Mutex("k")), "k"); after <= before {
 		t.Errorf("the fence went from %d to %d", before, after)
 	}
 	<-first.Context().Done()
@@ -170,7 +170,7 @@ func TestTheEndOfATestClosesItsClients(t *testing.T) {
 func TestStartNeedsNoTest(t *testing.T) {
 	nodes := redlocktest.Start(3)
 	defer nodes.Close()
-	lock := nodes.Client(patient).Mutex("k")
+	lock := nodes.Client(longTimeout).Mutex("k")
 	take(t, lock)
 	nodes.Close()
 	wantRefusal(t, lock, redlock.ErrClosed)

@@ -72,13 +72,13 @@ func newMachine(t *testing.T) *machine {
 	return &machine{t: t, dir: t.TempDir(), env: []string{"PATH=" + filepath.Dir(binary) + ":" + os.Getenv("PATH")}}
 }
 
-// newSite is a machine that knows three servers, and does not wait out their quarantine.
-func newSite(t *testing.T) *machine {
+// newMachineWithNodes is a machine that knows three servers, and does not wait out their quarantine.
+func newMachineWithNodes(t *testing.T) *machine {
 	t.Helper()
-	return newSiteOf(t, rig.Config{}).with("REDLOCK_NO_QUARANTINE=1")
+	return newMachineWithNodesOf(t, rig.Config{}).with("REDLOCK_NO_QUARANTINE=1")
 }
 
-func newSiteOf(t *testing.T, config rig.Config) *machine {
+func newMachineWithNodesOf(t *testing.T, config rig.Config) *machine {
 	t.Helper()
 	m := newMachine(t)
 	m.servers = rig.StartServers(t, 3, config)

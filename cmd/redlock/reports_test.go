@@ -56,7 +56,7 @@ func heldView(label string, more fields) fields {
 
 func TestStatus(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	m.run(0, "status", "k").wantSaid().stdout.await(t, `(?m)^k +free +- +- +0$`)
 
 	m.hold("k", "worker 7")
@@ -83,7 +83,7 @@ func TestStatus(t *testing.T) {
 
 func TestStatusOfOtherKindsOfLock(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	m.servers[2].Kill() // so that the other two have each lock as soon as it is granted
 	client := m.client(redlock.WithLabel("w"))
 	for _, lock := range []*redlock.Lock{client.ReadMutex("r"), client.ReadMutex("r"), client.Semaphore("s", 3)} {
@@ -101,7 +101,7 @@ func TestStatusOfOtherKindsOfLock(t *testing.T) {
 
 func TestRelease(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	m.run(0, "release", "--force", "k").wantStdout("k was not held\n")
 
 	m.hold("k", "worker 7")
@@ -119,7 +119,7 @@ func TestRelease(t *testing.T) {
 
 func TestControlCharactersAreEscaped(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	const text = "é\x1b[2J\n\t\r\x7f\u009b\u202e\U000e0001"
 	m.hold(text, text+"\xff")
 	safe := func(j *job) *job {
@@ -143,7 +143,7 @@ func TestControlCharactersAreEscaped(t *testing.T) {
 
 func TestKeysThatOnlyResembleANodeAreShownWhole(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	for _, key := range []string{"https://example.com/users/@bob", "reset-password=42"} {
 		m.hold(key, "rival")
 		m.run(exitBusy, "run", "--wait", "0", key, "--", "true").wantSaid(key)
@@ -157,7 +157,7 @@ func TestKeysThatOnlyResembleANodeAreShownWhole(t *testing.T) {
 
 func TestDoctor(t *testing.T) {
 	t.Parallel()
-	m := newSiteOf(t, rig.Config{}).with("REDLOCK_MAX_TTL=1s")
+	m := newMachineWithNodesOf(t, rig.Config{}).with("REDLOCK_MAX_TTL=1s")
 	m.run(exitNoQuorum, "doctor", "--max-ttl", "1h").wantSaid("no quorum").stdout.await(t, `(?s)quarantined.*votes of 2 more`)
 	for _, s := range m.servers {
 		rig.Must(t, s.WaitUptime(2*time.Second))

@@ -34,7 +34,7 @@ func watchdogOf(t *testing.T, j *job, command int) int {
 
 func TestCommandDiesWithRedlockAndItsWatchdog(t *testing.T) {
 	t.Parallel()
-	j := newSite(t).start("run", "--ttl", "1h", "k", "--", "sh", "-c", "echo pids $$; exec sleep 100")
+	j := newMachineWithNodes(t).start("run", "--ttl", "1h", "k", "--", "sh", "-c", "echo pids $$; exec sleep 100")
 	command := j.pids()[0]
 	watchdog := watchdogOf(t, j, command)
 	rig.Must(t, syscall.Kill(watchdog, syscall.SIGKILL))
@@ -45,7 +45,7 @@ func TestCommandDiesWithRedlockAndItsWatchdog(t *testing.T) {
 
 func TestWatchdogEndsWithTheRun(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	j := m.start("run", "k", "--", "sh", "-c", "echo pids $$; "+untilTold)
 	watchdog := watchdogOf(t, j, j.pids()[0])
 	m.write("done", "", 0o644)

@@ -21,7 +21,7 @@ const untilTold = `until [ -e done ]; do sleep 0.05; done`
 
 func TestRunPassesEverythingThrough(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	j := m.with("OTHER=kept").command(binary, "run", "a key", "--", "sh", "-c",
 		`cat; echo "$REDLOCK_KEY|$OTHER|$1|$2|$3"; echo complaint >&2; exit 7`, "sh", "$HOME; *", "--wait", "--")
 	j.cmd.Stdin = strings.NewReader("input\n")
@@ -38,7 +38,7 @@ func TestRunPassesEverythingThrough(t *testing.T) {
 
 func TestRunsExcludeEachOtherWithRisingFences(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	jobs := make([]*job, 6)
 	for i := range jobs {
 		jobs[i] = m.start("run", "k", "--", "sh", "-c", `mkdir inside && echo $REDLOCK_FENCE >>fences && sleep 0.1 && rmdir inside`)
@@ -64,7 +64,7 @@ func TestRunsExcludeEachOtherWithRisingFences(t *testing.T) {
 
 func TestRunRenewsPastItsTTL(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	// The command asks redlock itself, after a TTL and a half.
 	j := m.run(0, "run", "--ttl", "3s", "--label", "the job", "k", "--", "sh", "-c", "sleep 4.5; redlock status --json k")
 	if status := j.object(); status["state"] != "held" || status["label"] != "the job" || status["time_left_ms"].(float64) > 3000 {
@@ -74,9 +74,9 @@ func TestRunRenewsPastItsTTL(t *testing.T) {
 
 func TestRunWaitsAsLongAsItIsTold(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	lease := m.hold("k", "rival")
-	patient := m.start("run", "k", "--", "echo", "ran")
+	waiting := m.start("run", "k", "--", "echo", "ran")
 	m.run(exitBusy, "run", "--wait", "0", "k", "--", "echo", "ran").wantStdout("").wantSaid("busy", `"k"`)
 	start := time.Now()
 	m.run(exitBusy, "run", "--wait", "1500ms", "k", "--", "echo", "ran").wantStdout("")
@@ -84,12 +84,12 @@ func TestRunWaitsAsLongAsItIsTold(t *testing.T) {
 		t.Errorf("gave up after %v", waited)
 	}
 	rig.Must(t, lease.Release())
-	patient.wantExit(0).wantStdout("ran\n").wantSaid() // the notice is for terminals
+	waiting.wantExit(0).wantStdout("ran\n").wantSaid() // the notice is for terminals
 }
 
 func TestRunWithNodesDown(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	m.servers[0].Kill()
 	j := m.run(0, "run", "k", "--", "echo", "ran").wantStdout("ran\n")
 	if said := j.stderr.String(); strings.Count(said, "\n") != 1 || !strings.HasPrefix(said, "redlock: warning: "+m.servers[0].Addr) {
@@ -101,7 +101,7 @@ func TestRunWithNodesDown(t *testing.T) {
 
 func TestRunSurvivesAClosedStandardError(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	m.servers[0].Kill() // for a warning
 	reader, writer, err := os.Pipe()
 	rig.Must(t, err)
@@ -114,7 +114,7 @@ func TestRunSurvivesAClosedStandardError(t *testing.T) {
 
 func TestRunExplainsAndWaitsOutTheQuarantine(t *testing.T) {
 	t.Parallel()
-	m := newSiteOf(t, rig.Config{})
+	m := newMachineWithNodesOf(t, rig.Config{})
 	// A TTL above 10 s raises the default of --max-ttl, and one of 3 s lowers the default TTL.
 	m.run(exitNoQuorum, "run", "--ttl", "5m", "--wait", "0", "k", "--", "true").wantSaid("in quarantine", "votes in about")
 	m.with("REDLOCK_MAX_TTL=3s").run(0, "run", "k", "--", "echo", "ran").wantStdout("ran\n")
@@ -123,14 +123,14 @@ func TestRunExplainsAndWaitsOutTheQuarantine(t *testing.T) {
 
 func TestRunOnServersWithoutINFO(t *testing.T) {
 	t.Parallel()
-	m := newSiteOf(t, rig.Config{Args: []string{"--rename-command", "INFO", ""}})
+	m := newMachineWithNodesOf(t, rig.Config{Args: []string{"--rename-command", "INFO", ""}})
 	m.run(exitNoQuorum, "run", "k", "--", "true").wantSaid("INFO", "--no-quarantine")
 	m.run(0, "run", "--no-quarantine", "k", "--", "true")
 }
 
 func TestRunOfWhatCannotRun(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	m.write("data", "", 0o644)
 	m.write("bare", "echo no shell was asked for\n", 0o755)
 	m.write("orphan", "#!/no/such/interpreter\n", 0o755)
@@ -150,7 +150,7 @@ func TestRunOfWhatCannotRun(t *testing.T) {
 
 func TestRunForwardsSignalsToTheGroup(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	for _, sig := range append([]os.Signal{syscall.SIGWINCH}, forwardedSignals...) {
 		// The outer shell runs its trap only after the inner one has had the signal too.
 		inner := fmt.Sprintf(`trap "echo inner; exit" %d; echo ready; while :; do sleep 0.05; done`, sig)
@@ -164,14 +164,14 @@ func TestRunForwardsSignalsToTheGroup(t *testing.T) {
 
 func TestRunUnderNohup(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	j := m.command("nohup", binary, "run", "k", "--", "sh", "-c", `kill -HUP $PPID $$; sleep 0.2; echo survived`)
 	j.launch().wantExit(0).wantStdout("survived\n")
 }
 
 func TestSignalEndsTheWait(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	lease := m.hold("k", "rival")
 	j := m.start("run", "k", "--", "echo", "ran")
 	m.waitForWaiter("k")
@@ -183,7 +183,7 @@ func TestSignalEndsTheWait(t *testing.T) {
 
 func TestLockIsKeptForWhatTheCommandLeavesRunning(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	j := m.start("run", "k", "--", "sh", "-c", "("+untilTold+"; touch finished) & exit 5")
 	j.stderr.await(t, "keeping the lock")
 	m.run(exitBusy, "run", "--wait", "0", "k", "--", "true")
@@ -197,7 +197,7 @@ func TestLockIsKeptForWhatTheCommandLeavesRunning(t *testing.T) {
 
 func TestSignalEndsWhatTheCommandLeavesRunning(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	const script = `sleep 100 & echo pids $!; ` // a background process of a script ignores INT
 
 	j := m.start("run", "k", "--", "sh", "-c", script+"wait")
@@ -253,7 +253,7 @@ func (m *machine) proxied() (*machine, []*rig.Proxy) {
 
 func TestGroupDiesInTimeWhenRenewalFails(t *testing.T) {
 	t.Parallel()
-	m, proxies := newSite(t).proxied()
+	m, proxies := newMachineWithNodes(t).proxied()
 	j, pids := m.startStubborn(safetyTTL)
 	for _, p := range proxies {
 		p.Hang()
@@ -268,7 +268,7 @@ func TestGroupDiesInTimeWhenRenewalFails(t *testing.T) {
 
 func TestCommandSurvivesAShortOutage(t *testing.T) {
 	t.Parallel()
-	m, proxies := newSite(t).proxied()
+	m, proxies := newMachineWithNodes(t).proxied()
 	j := m.start("run", "--ttl", "6s", "k", "--", "sh", "-c", "echo ready; sleep 6")
 	j.stdout.await(t, "ready")
 	for _, p := range proxies {
@@ -283,7 +283,7 @@ func TestCommandSurvivesAShortOutage(t *testing.T) {
 
 func TestGroupDiesInTimeWhenRedlockIsStopped(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	j, pids := m.startStubborn(safetyTTL)
 	rig.Must(t, j.Pause())
 	m.wantDeadWhileLocked("k", pids)
@@ -293,7 +293,7 @@ func TestGroupDiesInTimeWhenRedlockIsStopped(t *testing.T) {
 
 func TestGroupDiesWithRedlock(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	j, pids := m.startStubborn("1h")
 	rig.Must(t, syscall.Kill(-j.cmd.Process.Pid, syscall.SIGKILL)) // its whole job, as a shell would
 	waitDead(t, pids...)
@@ -301,7 +301,7 @@ func TestGroupDiesWithRedlock(t *testing.T) {
 
 func TestForcedReleaseStopsTheCommand(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	j, pids := m.startStubborn("5s")
 	m.run(0, "release", "--force", "k")
 	j.wantExit(exitLost).wantSaid("stopped the command", "gone from a majority")
@@ -311,13 +311,13 @@ func TestForcedReleaseStopsTheCommand(t *testing.T) {
 
 func TestLossFoundAtTheReleaseOverridesSuccess(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	m.run(exitLost, "run", "--ttl", "1h", "k", "--", "redlock", "release", "--force", "k").wantSaid("exited with 0", "may not have been alone")
 }
 
 func TestPrefixAppliesToAllCommands(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	m.hold("app:k", "rival")
 	app := m.with("REDLOCK_PREFIX=app:")
 	app.run(exitBusy, "run", "--wait", "0", "k", "--", "true")

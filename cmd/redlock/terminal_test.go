@@ -58,7 +58,7 @@ func (s *session) wantInterrupted() {
 
 func TestCommandReadsTheTerminalAndGivesItBack(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	m.write("ask", "#!/bin/sh\necho name?; read name </dev/tty; echo hello $name\n", 0o755)
 	m.write("broken", "no program\n", 0o755)
 	for _, line := range []string{
@@ -78,14 +78,14 @@ func TestCommandReadsTheTerminalAndGivesItBack(t *testing.T) {
 
 func TestPagerInAPipelineKeepsTheTerminal(t *testing.T) {
 	t.Parallel()
-	s := newSite(t).onTerminal(`redlock run k -- sh -c 'echo page; ` + untilTold + `' | { read page; echo more?; read key </dev/tty && touch done; }`)
+	s := newMachineWithNodes(t).onTerminal(`redlock run k -- sh -c 'echo page; ` + untilTold + `' | { read page; echo more?; read key </dev/tty && touch done; }`)
 	s.answer(`more\?`, "q\n")
 	s.wantExit(0)
 }
 
 func TestBackgroundJobGetsTheTerminalInTheForeground(t *testing.T) {
 	t.Parallel()
-	s := newSite(t).onTerminal(`set -m; redlock run k -- sh -c 'read name; echo hello $name' & read go; fg`)
+	s := newMachineWithNodes(t).onTerminal(`set -m; redlock run k -- sh -c 'read name; echo hello $name' & read go; fg`)
 	s.answer("needs the terminal", "go\nAda\n")
 	s.stdout.await(t, "hello Ada")
 	s.wantExit(0)
@@ -93,7 +93,7 @@ func TestBackgroundJobGetsTheTerminalInTheForeground(t *testing.T) {
 
 func TestCtrlCEndsTheCommandAndTheScript(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	for _, input := range []string{"", "</dev/null"} {
 		s := m.onTerminal(`redlock run k -- sh -c 'echo pids $$; exec sleep 100' ` + input + `; echo went on`)
 		s.answer(`pids \d+\s`, ctrlC)
@@ -105,7 +105,7 @@ func TestCtrlCEndsTheCommandAndTheScript(t *testing.T) {
 
 func TestCommandMayHandleCtrlC(t *testing.T) {
 	t.Parallel()
-	s := newSite(t).onTerminal(`redlock run k -- sh -c 'trap "echo caught; touch done" INT; echo ready; ` + untilTold + `; exit 0'; echo status $?`)
+	s := newMachineWithNodes(t).onTerminal(`redlock run k -- sh -c 'trap "echo caught; touch done" INT; echo ready; ` + untilTold + `; exit 0'; echo status $?`)
 	s.answer("ready", ctrlC)
 	s.stdout.await(t, "status 0")
 	if n := strings.Count(s.stdout.String(), "caught"); n != 1 {
@@ -115,7 +115,7 @@ func TestCommandMayHandleCtrlC(t *testing.T) {
 
 func TestCtrlZIsRefused(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	s := m.onTerminal(`set -m; redlock run k -- sh -c 'echo ready; read name; echo hello $name'`)
 	s.answer("ready", ctrlZ)
 	s.answer("cannot be suspended", "Ada\n")
@@ -131,7 +131,7 @@ func TestCtrlZIsRefused(t *testing.T) {
 
 func TestKilledCommandLeavesTheTerminalUsable(t *testing.T) {
 	t.Parallel()
-	s := newSite(t).onTerminal(`redlock run k -- sh -c 'stty -echo; kill -KILL $$'; stty -a`)
+	s := newMachineWithNodes(t).onTerminal(`redlock run k -- sh -c 'stty -echo; kill -KILL $$'; stty -a`)
 	if echo := s.stdout.await(t, `\s(-?echo)\s`)[1]; echo != "echo" {
 		t.Errorf("the terminal is left with %s", echo)
 	}
@@ -139,7 +139,7 @@ func TestKilledCommandLeavesTheTerminalUsable(t *testing.T) {
 
 func TestLongWaitNamesTheHolder(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	m.hold("k", "deploy\x1b[2J")
 	s := m.onTerminal(`redlock run k -- echo ran; echo went on`)
 	s.answer(`waiting for "k", which is held by deploy\\x1b\[2J`, ctrlC)

@@ -63,7 +63,7 @@ func TestExitStatusesKeepTheirNumbers(t *testing.T) {
 
 func TestNodeListsAsPeopleTypeThem(t *testing.T) {
 	t.Parallel()
-	m := newSite(t)
+	m := newMachineWithNodes(t)
 	a, b, c := m.servers[0].Addr, m.servers[1].Addr, m.servers[2].Addr
 	wantNodes := func(m *machine, flags ...string) {
 		t.Helper()
@@ -83,7 +83,7 @@ func TestNodeListsAsPeopleTypeThem(t *testing.T) {
 func TestNoOutputHoldsAPassword(t *testing.T) {
 	t.Parallel()
 	const password = "hunter2"
-	m := newSiteOf(t, rig.Config{Password: password}).with("REDLOCK_NO_QUARANTINE=1")
+	m := newMachineWithNodesOf(t, rig.Config{Password: password}).with("REDLOCK_NO_QUARANTINE=1")
 	addr := m.servers[0].Addr
 	url := "redis://:" + password + "@" + addr
 	check := func(m *machine, status int, args ...string) {

@@ -88,7 +88,7 @@ func (r *tour) hold(ctx context.Context, key string, lock *redlock.Lock) error {
 	)
 }
 
-// wait stands in line for a permit, and is woken.
+// wait joins the line for a permit, and is woken.
 func (r *tour) wait(ctx context.Context) error {
 	lease, err := r.client.Semaphore("line", 1).Acquire(ctx)
 	if err == nil {

@@ -83,7 +83,7 @@ func TestAcquireWaitsForNodesThatAreDownAtTheStart(t *testing.T) {
 
 func TestGivingUpNamesTheLastReason(t *testing.T) {
 	t.Parallel()
-	const patience = 1500 * time.Millisecond
+	const limit = 1500 * time.Millisecond
 	for name, c := range map[string]struct {
 		obstacle    []any
 		reason, not error
@@ -95,21 +95,21 @@ func TestGivingUpNamesTheLastReason(t *testing.T) {
 			t.Parallel()
 			bed := testbed.New(t)
 			rig.RunOn(t, bed.Servers, c.obstacle...)
-			// Each wait has a client of its own, so that none stands behind another.
+			// Each wait has a client of its own, so that none waits behind another.
 			wait := func(ctx context.Context, opts ...redlock.LockOption) <-chan error {
 				lock := bed.Client().Mutex("k", opts...)
 				return rig.InBackground(func() error { return lock.Do(ctx, doNothing) })
 			}
 			start := time.Now()
-			expiring, cancel := context.WithTimeout(t.Context(), patience)
+			expiring, cancel := context.WithTimeout(t.Context(), limit)
 			defer cancel()
 			cancelled, cancel := context.WithCancel(t.Context())
-			time.AfterFunc(patience, cancel)
-			byMaxWait, byDeadline, byCancel := wait(t.Context(), redlock.WithMaxWait(patience)), wait(expiring), wait(cancelled)
+			time.AfterFunc(limit, cancel)
+			byMaxWait, byDeadline, byCancel := wait(t.Context(), redlock.WithMaxWait(limit)), wait(expiring), wait(cancelled)
 
 			err := rig.Receive(t, byMaxWait)
-			if waited := time.Since(start); waited < patience {
-				t.Errorf("gave up after %v of %v", waited, patience)
+			if waited := time.Since(start); waited < limit {
+				t.Errorf("gave up after %v of %v", waited, limit)
 			}
 			rig.WantError(t, err, c.reason)
 			rig.WantNoMatch(t, err, c.not, context.DeadlineExceeded, context.Canceled)
@@ -153,7 +153,7 @@ func TestMaxWaitOfZeroOrLessIsOneTry(t *testing.T) {
 	}
 }
 
-func TestMaxWaitDoesNotBoundTheHold(t *testing.T) {
+func TestMaxWaitDoesNotBoundTheLease(t *testing.T) {
 	t.Parallel()
 	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
 		const limit = time.Second
@@ -162,13 +162,13 @@ func TestMaxWaitDoesNotBoundTheHold(t *testing.T) {
 	})
 }
 
-// A tallyingBackOff counts the delays that it hands out.
-type tallyingBackOff struct {
+// A countingBackOff counts the delays that it hands out.
+type countingBackOff struct {
 	redlock.BackOff
 	delays *atomic.Int32
 }
 
-func (b tallyingBackOff) NextBackOff() time.Duration {
+func (b countingBackOff) NextBackOff() time.Duration {
 	b.delays.Add(1)
 	return b.BackOff.NextBackOff()
 }
@@ -180,7 +180,7 @@ func TestBackOffPacesAndEndsEachWait(t *testing.T) {
 	const retries, interval = 3, 100 * time.Millisecond
 	var delays atomic.Int32
 	lock := bed.Client().Mutex("k", redlock.WithBackOff(func() redlock.BackOff {
-		return tallyingBackOff{backoff.WithMaxRetries(backoff.NewConstantBackOff(interval), retries), &delays}
+		return countingBackOff{backoff.WithMaxRetries(backoff.NewConstantBackOff(interval), retries), &delays}
 	}))
 
 	for range 2 { // the second wait must not inherit a spent BackOff

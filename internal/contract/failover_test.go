@@ -72,7 +72,7 @@ func TestPromotedReplicaDoesNotVoteARivalIn(t *testing.T) {
 				t.Fatalf("the replica voted %v after its promotion; want MaxTTL, %v", waited, shortTTL)
 			}
 
-			// The first sighting is on record, for every client and key. A client takes the
+			// When the promotion was first seen is on record, for every client and key. A client takes the
 			// time that the reply is under way off its age, so leave room for a stall.
 			time.Sleep(shortTTL / 2)
 			rig.Must(t, testbed.TryOnce(t.Context(), newRival(topologyOptions()).Mutex(otherKey)))

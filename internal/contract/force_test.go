@@ -61,7 +61,7 @@ func TestForceReleaseIsFoundByTheNextRenewal(t *testing.T) {
 	})
 }
 
-func TestForceReleaseEvictsEverySharer(t *testing.T) {
+func TestForceReleaseEvictsEveryReaderAndPermit(t *testing.T) {
 	t.Parallel()
 	b := testbed.NewOf(t, 1, rig.Config{})
 	client := b.Client()
@@ -75,7 +75,7 @@ func TestForceReleaseEvictsEverySharer(t *testing.T) {
 		for _, lease := range leases {
 			rig.WantError(t, lease.Extend(t.Context()), redlock.ErrLost)
 		}
-		rig.Must(t, testbed.TryOnce(t.Context(), lock)) // the marker bars the old holds alone
+		rig.Must(t, testbed.TryOnce(t.Context(), lock)) // the marker bars the old grants alone
 	}
 }
 
@@ -172,7 +172,7 @@ func TestForceReleaseRacesARenewalWhoseRepliesAreLost(t *testing.T) {
 	})
 }
 
-func TestForceReleaseMarkerOutlastsTheHoldAndExpires(t *testing.T) {
+func TestForceReleaseMarkerOutlastsTheGrantAndExpires(t *testing.T) {
 	t.Parallel()
 	b := testbed.NewOf(t, 1, rig.Config{})
 	testbed.Acquire(t, b.Client().Mutex("k"))

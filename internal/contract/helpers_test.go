@@ -15,7 +15,7 @@ const (
 	// shortTTL is for tests that wait for an expiry. Renewal at a third of it
 	// leaves over a second for a stall of the machine.
 	shortTTL = 2 * time.Second
-	// shortQuarantine is the uptime at which a node votes for a guarded client.
+	// shortQuarantine is the uptime at which a node votes for a client with quarantineOptions.
 	shortQuarantine = shortTTL + time.Second
 )
 
@@ -37,7 +37,7 @@ func scriptCalls(b *testbed.Bed) (total int) {
 	return total
 }
 
-// waitOutQuarantine returns once every server votes for a guarded client.
+// waitOutQuarantine returns once every server votes for a client with quarantineOptions.
 func waitOutQuarantine(b *testbed.Bed) {
 	b.T.Helper()
 	for _, s := range b.Servers {

@@ -29,7 +29,7 @@ func TestEveryKindTakesOneRoundTripWhenUncontended(t *testing.T) {
 		rig.Must(t, lease.Release())
 		waitOnlyCounters(bed)
 		if log := watch.next(); log.polls()+log.count("subscribe") > 0 {
-			t.Fatalf("with nobody waiting, the client stood in line or subscribed: %q", log)
+			t.Fatalf("with nobody waiting, the client joined the line or subscribed: %q", log)
 		}
 	})
 }

@@ -40,7 +40,7 @@ func TestFirstComeFirstServedAcrossClients(t *testing.T) {
 }
 
 // Were it the other way round, a later waiter of another client could be woken in the gap.
-func TestFollowerStandsInLineBeforeItsHeadLeaves(t *testing.T) {
+func TestFollowerJoinsTheLineBeforeItsHeadLeaves(t *testing.T) {
 	t.Parallel()
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	holder := holdEverywhere(bed, bed.Client().Mutex("k"))
@@ -278,7 +278,7 @@ func TestFollowerHasItsOwnLimits(t *testing.T) {
 		for _, limit := range []redlock.LockOption{
 			redlock.WithMaxWait(retries * interval),
 			redlock.WithBackOff(func() redlock.BackOff {
-				return tallyingBackOff{backoff.WithMaxRetries(backoff.NewConstantBackOff(interval), retries), &delays}
+				return countingBackOff{backoff.WithMaxRetries(backoff.NewConstantBackOff(interval), retries), &delays}
 			}),
 		} {
 			start := time.Now()

@@ -142,7 +142,7 @@ func TestWaitingMultiMutexHoldsAndRenewsOnlyItsLowerKeys(t *testing.T) {
 		time.Sleep(shortTTL + shortTTL/4)
 		rig.WantValue(t, bed.Servers, "j", token)
 		if n := bed.Copies("l") + bed.Copies(lineKey("l")) + bed.Copies(lineKey("j")); n > 0 {
-			t.Fatal("the waiter holds a higher key, or stands in a second line")
+			t.Fatal("the waiter holds a higher key, or is in a second line")
 		}
 
 		released := time.Now()

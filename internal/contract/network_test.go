@@ -120,7 +120,7 @@ func TestLostReleaseReplyIsNoLoss(t *testing.T) {
 	}
 }
 
-func TestLateReleaseLeavesTheNextHoldAlone(t *testing.T) {
+func TestLateReleaseLeavesTheNextGrantAlone(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
 	client, proxies := bed.ProxiedClient(redlock.WithNodeTimeout(time.Second))

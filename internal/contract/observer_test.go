@@ -22,19 +22,19 @@ type observation struct {
 	request any
 }
 
-// An eventBook keeps what a client reports.
-type eventBook struct {
+// An eventLog keeps what a client reports.
+type eventLog struct {
 	mu   sync.Mutex
 	seen []observation
 }
 
-func (b *eventBook) observe(ctx context.Context, e redlock.Event) {
+func (b *eventLog) observe(ctx context.Context, e redlock.Event) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.seen = append(b.seen, observation{e, ctx.Value(observedRequest{})})
 }
 
-func (b *eventBook) of(kinds ...redlock.EventKind) []observation {
+func (b *eventLog) of(kinds ...redlock.EventKind) []observation {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(b.seen), func(o observation) bool { return !slices.Contains(kinds, o.Kind) })
@@ -43,8 +43,8 @@ func (b *eventBook) of(kinds ...redlock.EventKind) []observation {
 func TestObserverSeesTheLifeOfALock(t *testing.T) {
 	t.Parallel()
 	b := testbed.NewOf(t, 1, rig.Config{})
-	var book eventBook
-	client := b.Client(redlock.WithObserver(book.observe), redlock.WithPrefix("p:"))
+	var log eventLog
+	client := b.Client(redlock.WithObserver(log.observe), redlock.WithPrefix("p:"))
 	ctx := context.WithValue(t.Context(), observedRequest{}, 42)
 	const wait = 100 * time.Millisecond
 
@@ -82,7 +82,7 @@ func TestObserverSeesTheLifeOfALock(t *testing.T) {
 		{Kind: redlock.EventRelease, Keys: released, Err: redlock.ErrLost},
 		{Kind: redlock.EventAcquire, Keys: []string{"s"}, Err: redlock.ErrNoQuorum},
 	}
-	got := book.of(redlock.EventAcquire, redlock.EventRelease, redlock.EventLost)
+	got := log.of(redlock.EventAcquire, redlock.EventRelease, redlock.EventLost)
 	if len(got) != len(want) {
 		t.Fatalf("events = %+v; want %+v", got, want)
 	}
@@ -98,10 +98,10 @@ func TestObserverSeesTheLifeOfALock(t *testing.T) {
 func TestObserverHearsOfALeaseThatRunsOutUnattended(t *testing.T) {
 	t.Parallel()
 	testbed.InVirtualTime(t, 1, func(t *testing.T, bed *testbed.Bed) {
-		var book eventBook
-		client := bed.Client(redlock.WithObserver(book.observe))
+		var log eventLog
+		client := bed.Client(redlock.WithObserver(log.observe))
 		testbed.Acquire(t, client.Mutex("k", redlock.WithTTL(shortTTL), redlock.WithoutRenewal()))
-		rig.Eventually(t, "the loss is reported", func() bool { return len(book.of(redlock.EventLost)) == 1 })
+		rig.Eventually(t, "the loss is reported", func() bool { return len(log.of(redlock.EventLost)) == 1 })
 	})
 }
 
@@ -116,13 +116,13 @@ func TestObserverSeesEachNode(t *testing.T) {
 		nil:                    testbed.Options(),
 		redlock.ErrQuarantined: {redlock.WithMaxTTL(time.Hour), redlock.WithNodeTimeout(5 * time.Second)},
 	} {
-		var book eventBook
-		client := testbed.Open(t, proxies.Addrs(), append(opts, redlock.WithObserver(book.observe))...)
+		var log eventLog
+		client := testbed.Open(t, proxies.Addrs(), append(opts, redlock.WithObserver(log.observe))...)
 		_, err := client.Inspect(t.Context(), "k")
 		rig.WantError(t, err, redlock.ErrNoQuorum)
 		rig.Must(t, client.Close())
 
-		events := book.of(redlock.EventNode)
+		events := log.of(redlock.EventNode)
 		if len(events) != 2 || events[0].Node == events[1].Node {
 			t.Fatalf("events = %+v; want one for each node", events)
 		}
@@ -136,24 +136,24 @@ func TestObserverSeesEachNode(t *testing.T) {
 	}
 }
 
-// A turnstile blocks users' code that the client calls, until it is opened.
-type turnstile struct {
+// A gate blocks users' code that the client calls, until it is opened.
+type gate struct {
 	reached, opened chan struct{}
 	reach, open     func()
 }
 
-func newTurnstile() *turnstile {
-	s := &turnstile{reached: make(chan struct{}), opened: make(chan struct{})}
+func newGate() *gate {
+	s := &gate{reached: make(chan struct{}), opened: make(chan struct{})}
 	s.reach, s.open = sync.OnceFunc(func() { close(s.reached) }), sync.OnceFunc(func() { close(s.opened) })
 	return s
 }
 
-func (s *turnstile) pass() {
+func (s *gate) pass() {
 	s.reach()
 	<-s.opened
 }
 
-func (s *turnstile) Write(line []byte) (int, error) {
+func (s *gate) Write(line []byte) (int, error) {
 	s.pass()
 	return len(line), nil
 }
@@ -162,7 +162,7 @@ func TestBlockedObserverAndLoggerCannotMakeALeaseLapse(t *testing.T) {
 	t.Parallel()
 	testbed.InVirtualTime(t, 3, func(t *testing.T, b *testbed.Bed) {
 		b.Cut(0) // something to warn of
-		observer, logger := newTurnstile(), newTurnstile()
+		observer, logger := newGate(), newGate()
 		defer observer.open()
 		defer logger.open()
 		client := b.Client(
@@ -184,12 +184,12 @@ func TestBlockedObserverAndLoggerCannotMakeALeaseLapse(t *testing.T) {
 func TestEventsPastTheBoundAreDroppedAndCounted(t *testing.T) {
 	t.Parallel()
 	const bound, excess = 8192, 100
-	var book eventBook
-	gate := newTurnstile()
-	defer gate.open()
+	var log eventLog
+	blocked := newGate()
+	defer blocked.open()
 	client := testbed.Open(t, []string{rig.FreePort(t).Addr()}, redlock.WithObserver(func(ctx context.Context, e redlock.Event) {
-		gate.pass()
-		book.observe(ctx, e)
+		blocked.pass()
+		log.observe(ctx, e)
 	}))
 	// With its context over, an acquire makes exactly one event and no request.
 	over, cancel := context.WithCancel(t.Context())
@@ -197,18 +197,18 @@ func TestEventsPastTheBoundAreDroppedAndCounted(t *testing.T) {
 	report := func() { rig.WantError(t, testbed.TryOnce(over, client.Mutex("k")), context.Canceled) }
 
 	report()
-	rig.Receive(t, gate.reached)
+	rig.Receive(t, blocked.reached)
 	for range bound + excess {
 		report()
 	}
-	gate.open()
+	blocked.open()
 	rig.Must(t, client.Close())
 
 	var dropped int64
-	for _, e := range book.seen {
+	for _, e := range log.seen {
 		dropped += e.Dropped
 	}
-	if len(book.seen) != 1+bound || dropped != excess {
-		t.Fatalf("%d events came, and %d were counted as dropped; want %d and %d", len(book.seen), dropped, 1+bound, excess)
+	if len(log.seen) != 1+bound || dropped != excess {
+		t.Fatalf("%d events came, and %d were counted as dropped; want %d and %d", len(log.seen), dropped, 1+bound, excess)
 	}
 }

@@ -44,7 +44,7 @@ func TestNodeThatForgotALockDoesNotVoteARivalIn(t *testing.T) {
 	holder := testbed.Open(t, left.Addrs(), quarantineOptions()...)
 	rival := testbed.Open(t, right.Addrs(), quarantineOptions()...)
 	waitOutQuarantine(bed)
-	// The rival has seen the shared node in good standing, and must not rely on that.
+	// The rival has seen the shared node vote, and must not rely on that.
 	rig.Must(t, rival.Mutex("another key").Do(rig.Context(t), doNothing))
 
 	first := testbed.Acquire(t, holder.Mutex("k"))
@@ -84,7 +84,7 @@ func TestSnapshotDoesNotEndTheQuarantine(t *testing.T) {
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	client := testbed.Open(t, rig.Addrs(bed.Servers), quarantineOptions()...)
 	rig.Must(t, client.Mutex("k").Do(rig.Context(t), doNothing))
-	rig.RunOn(t, bed.Servers, "SAVE") // all that a node in good standing has, but not the lock
+	rig.RunOn(t, bed.Servers, "SAVE") // all that a node that may vote has, but not the lock
 
 	first := testbed.Acquire(t, client.Mutex("k", redlock.WithoutRenewal()))
 	rig.Must(t, bed.Servers[0].StartFromDisk())

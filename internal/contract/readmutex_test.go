@@ -77,15 +77,15 @@ func TestReadersAndPermitsKeepPlainClientsOut(t *testing.T) {
 	}
 }
 
-func TestSharersWithDifferentTTLsDoNotCutEachOtherShort(t *testing.T) {
+func TestReadersAndPermitsWithDifferentTTLsDoNotCutEachOtherShort(t *testing.T) {
 	t.Parallel()
-	for name, share := range map[string]lockOnK{"readers": readMutexOnK, "permits": twoPermitsOnK} {
+	for name, lock := range map[string]lockOnK{"readers": readMutexOnK, "permits": twoPermitsOnK} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			bed := testbed.NewOf(t, 1, rig.Config{})
 			client, node := bed.Client(), bed.Servers[0].Admin
-			short := share(client, redlock.WithTTL(shortTTL), redlock.WithoutRenewal())
-			long := testbed.Acquire(t, share(client))
+			short := lock(client, redlock.WithTTL(shortTTL), redlock.WithoutRenewal())
+			long := testbed.Acquire(t, lock(client))
 			wantLongLife := func(after string) {
 				t.Helper()
 				for _, key := range []string{"k", holdersOfK} {

@@ -205,7 +205,7 @@ func TestMaxHoldBelowTheTTLCapsTheValidity(t *testing.T) {
 		limit := time.Now().Add(shortTTL)
 		rig.Must(t, lease.Extend(t.Context()))
 		if lease.Until().After(limit) {
-			t.Fatalf("Until is %v past the longest hold", lease.Until().Sub(limit))
+			t.Fatalf("Until is %v past MaxHold", lease.Until().Sub(limit))
 		}
 		rig.WantError(t, waitEnded(t, lease), redlock.ErrLost)
 	})

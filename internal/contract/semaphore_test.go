@@ -60,8 +60,8 @@ func TestLastOfTheMostPermitsIsFoundInTwoRoundTrips(t *testing.T) {
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	client, _ := bed.ProxiedClient()
 	others, expiry := []any{"ZADD", holdersOfK}, time.Now().Add(testbed.LongTTL).UnixMilli()
-	for _, seat := range numberedKeys(permits - 1) {
-		others = append(others, expiry, "#"+seat, expiry, seat+":someone else")
+	for _, permit := range numberedKeys(permits - 1) {
+		others = append(others, expiry, "#"+permit, expiry, permit+":someone else")
 	}
 	rig.RunOn(t, bed.Servers, others...)
 	rig.RunOn(t, bed.Servers, "SET", "k", "~redlock~permits:1024")
@@ -210,7 +210,7 @@ func TestUsersOfAKeyThatDisagreeOnItsKindExcludeEachOther(t *testing.T) {
 	}
 }
 
-func TestCrowdOnASemaphoreListsItsSeatsOncePerBatch(t *testing.T) {
+func TestCrowdOnASemaphoreListsItsPermitsOncePerBatch(t *testing.T) {
 	t.Parallel()
 	const permits = 512
 	bed := testbed.NewOf(t, 1, rig.Config{})
@@ -224,7 +224,7 @@ func TestCrowdOnASemaphoreListsItsSeatsOncePerBatch(t *testing.T) {
 	}
 	rig.Must(t, crowd.Wait())
 
-	// Each grant reads the last expiry with ZRANGE, as does each renewal; the rest list the seats.
+	// Each grant reads the last expiry with ZRANGE, as does each renewal; the rest list the permits.
 	calls := func(command string) (n int) {
 		stats, err := bed.Servers[0].Info("Commandstats", "cmdstat_"+command)
 		rig.Must(t, err)
@@ -233,6 +233,6 @@ func TestCrowdOnASemaphoreListsItsSeatsOncePerBatch(t *testing.T) {
 		return n
 	}
 	if listings, batches := calls("zrange")-calls("pexpireat"), scriptCalls(bed); listings > batches {
-		t.Errorf("the seats were listed %d times in %d batches", listings, batches)
+		t.Errorf("the permits were listed %d times in %d batches", listings, batches)
 	}
 }

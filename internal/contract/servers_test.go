@@ -38,8 +38,8 @@ func TestLockingGoesOnAfterScriptsAreFlushed(t *testing.T) {
 	}
 }
 
-// ailments make a real server refuse writes, each with its own error code.
-var ailments = map[string]func(*testing.T, *rig.Server){
+// serverFaults make a real server refuse writes, each with its own error code.
+var serverFaults = map[string]func(*testing.T, *rig.Server){
 	"OOM": func(t *testing.T, s *rig.Server) {
 		rig.Must(t, s.Admin.ConfigSet(t.Context(), "maxmemory", "1").Err())
 	},
@@ -71,14 +71,14 @@ var ailments = map[string]func(*testing.T, *rig.Server){
 	},
 }
 
-func TestAilingMajorityIsNoQuorumWithEachCause(t *testing.T) {
+func TestFaultyMajorityIsNoQuorumWithEachCause(t *testing.T) {
 	t.Parallel()
-	for code, afflict := range ailments {
+	for code, inject := range serverFaults {
 		t.Run(code, func(t *testing.T) {
 			t.Parallel()
 			bed := testbed.New(t)
 			for _, s := range bed.Servers[:3] {
-				afflict(t, s)
+				inject(t, s)
 			}
 			err := testbed.TryOnce(t.Context(), bed.Client().Mutex("k"))
 			rig.WantError(t, err, redlock.ErrNoQuorum)
@@ -100,18 +100,18 @@ func TestAilingMajorityIsNoQuorumWithEachCause(t *testing.T) {
 	}
 }
 
-func TestAilingMinorityGoesUnnoticed(t *testing.T) {
+func TestFaultyMinorityGoesUnnoticed(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
-	ailments["OOM"](t, bed.Servers[0])
-	ailments["READONLY"](t, bed.Servers[1])
+	serverFaults["OOM"](t, bed.Servers[0])
+	serverFaults["READONLY"](t, bed.Servers[1])
 	rig.Must(t, testbed.TryOnce(t.Context(), bed.Client().Mutex("k")))
 }
 
 func TestFullServersKeepRefusingAWaiter(t *testing.T) {
 	t.Parallel()
 	bed := testbed.NewOf(t, 1, rig.Config{})
-	ailments["OOM"](t, bed.Servers[0])
+	serverFaults["OOM"](t, bed.Servers[0])
 	err := bed.Client().Mutex("k", redlock.WithMaxWait(time.Second)).Do(t.Context(), mustNotRun(t))
 	rig.WantError(t, err, redlock.ErrNoQuorum)
 	rig.WantMention(t, err, "OOM")
@@ -123,7 +123,7 @@ func TestFullServersStillRenewAndRelease(t *testing.T) {
 	lease := testbed.Acquire(t, bed.Client().Mutex("k"))
 	bed.WaitCopies("k", 5)
 	for _, s := range bed.Servers {
-		ailments["OOM"](t, s)
+		serverFaults["OOM"](t, s)
 	}
 	rig.Must(t, lease.Extend(t.Context()))
 	rig.Must(t, lease.Release())
@@ -147,7 +147,7 @@ func TestOneServerHasOneVote(t *testing.T) {
 			err := lockWith().Do(rig.Context(t), mustNotRun(t))
 			rig.WantError(t, err, redlock.ErrNoQuorum)
 			rig.WantMention(t, err, "same server")
-			rig.WantNoMatch(t, err, context.DeadlineExceeded) // no retry can mend it
+			rig.WantNoMatch(t, err, context.DeadlineExceeded) // no retry can fix it
 
 			rig.WantError(t, testbed.TryOnce(t.Context(), lockWith(bed.Servers[1].Addr, rig.FreePort(t).Addr())), redlock.ErrNoQuorum)
 			testbed.Acquire(t, lockWith(bed.Servers[1].Addr, bed.Servers[2].Addr))
@@ -158,7 +158,7 @@ func TestOneServerHasOneVote(t *testing.T) {
 func TestWritableReplicaHasNoVote(t *testing.T) {
 	t.Parallel()
 	bed := testbed.NewOf(t, 1, rig.Config{Args: []string{"--replica-read-only", "no"}})
-	ailments["READONLY"](t, bed.Servers[0])
+	serverFaults["READONLY"](t, bed.Servers[0])
 	err := testbed.TryOnce(t.Context(), bed.Client().Mutex("k"))
 	rig.WantError(t, err, redlock.ErrNoQuorum)
 	rig.WantMention(t, err, "replica")

@@ -99,7 +99,7 @@ func networkTo(b *testbed.Bed, reachable ...int) rig.Network {
 	return proxies
 }
 
-// clientOf returns an unguarded client that reaches only the listed servers.
+// clientOf returns a client that reaches only the listed servers.
 func clientOf(b *testbed.Bed, reachable ...int) *redlock.Client {
 	b.T.Helper()
 	return testbed.Open(b.T, networkTo(b, reachable...).Addrs(), testbed.Options()...)
@@ -125,7 +125,7 @@ func waitMembers(b *testbed.Bed, set string, n int) {
 	}
 }
 
-// waitPlaces returns once n clients stand in the key's line on every server.
+// waitPlaces returns once n clients are in the key's line on every server.
 func waitPlaces(b *testbed.Bed, key string, n int) {
 	b.T.Helper()
 	waitMembers(b, lineKey(key), n)
@@ -253,7 +253,7 @@ func (o *occupancy) wantPeak(t *testing.T, want int) {
 
 // Callers with one limit arrive faster than a round trip, so each reaches the head with less than
 // that left. Some must get the lock all the same, and the outage must not be remembered for ever.
-func TestSteadyStreamOfImpatientWaitersRecoversFromAnOutage(t *testing.T) {
+func TestSteadyStreamOfShortWaitsRecoversFromAnOutage(t *testing.T) {
 	t.Parallel()
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	client, proxies := bed.ProxiedClient()

@@ -68,14 +68,14 @@ func TestWakeUpsComeWithAMinorityDown(t *testing.T) {
 
 func TestNoWakeUpIsLostUnderContention(t *testing.T) {
 	t.Parallel()
-	impatient := func(c *redlock.Client, _ ...redlock.LockOption) *redlock.Lock {
+	shortWait := func(c *redlock.Client, _ ...redlock.LockOption) *redlock.Lock {
 		return c.Mutex("k", redlock.WithMaxWait(rand.N(10*time.Millisecond)))
 	}
 	for name, locks := range map[string][]lockOnK{
 		"writers":              {mutexOnK},
 		"readers and writers":  {readMutexOnK, readMutexOnK, mutexOnK, multiMutexOnK},
 		"permits":              {twoPermitsOnK},
-		"waiters that give up": {mutexOnK, impatient},
+		"waiters that give up": {mutexOnK, shortWait},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -12,31 +12,31 @@ import (
 	"github.com/redlock/redlock/internal/rig/testbed"
 )
 
-// A logBook keeps what a client logs, at any level.
-type logBook struct {
+// A logBuffer keeps what a client logs, at any level.
+type logBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (b *logBook) Write(line []byte) (int, error) {
+func (b *logBuffer) Write(line []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.text.Write(line)
 }
 
-func (b *logBook) String() string {
+func (b *logBuffer) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.text.String()
 }
 
-func (b *logBook) logger() *slog.Logger {
+func (b *logBuffer) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(b, &slog.HandlerOptions{Level: slog.LevelDebug}))
 }
 
 // wantFewWarnings waits for a warning with these words, closes the client, and
 // checks that the repeats were held back.
-func (b *logBook) wantFewWarnings(t *testing.T, client *redlock.Client, message, subject string) {
+func (b *logBuffer) wantFewWarnings(t *testing.T, client *redlock.Client, message, subject string) {
 	t.Helper()
 	rig.Eventually(t, "the log has "+message, func() bool {
 		return strings.Contains(b.String(), message) && strings.Contains(b.String(), subject)
@@ -51,7 +51,7 @@ func (b *logBook) wantFewWarnings(t *testing.T, client *redlock.Client, message,
 
 func TestHealthyClientLogsNothing(t *testing.T) {
 	t.Parallel()
-	var log logBook
+	var log logBuffer
 	client := testbed.New(t).Client(redlock.WithLogger(log.logger()))
 	lease := testbed.Acquire(t, client.Mutex("k"))
 	rig.WantError(t, testbed.TryOnce(t.Context(), client.Mutex("k")), redlock.ErrBusy)
@@ -65,7 +65,7 @@ func TestHealthyClientLogsNothing(t *testing.T) {
 
 func TestQuarantinedNodeIsLogged(t *testing.T) {
 	t.Parallel()
-	var log logBook
+	var log logBuffer
 	addr := rig.StartServer(t, rig.Config{}).Addr
 	client := testbed.Open(t, []string{addr}, redlock.WithTTL(testbed.LongTTL), redlock.WithLogger(log.logger()))
 	for range 50 {
@@ -76,7 +76,7 @@ func TestQuarantinedNodeIsLogged(t *testing.T) {
 
 func TestLostLeasesAreLogged(t *testing.T) {
 	t.Parallel()
-	var log logBook
+	var log logBuffer
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	client := bed.Client(redlock.WithLogger(log.logger()))
 	for i := range 50 {
@@ -90,7 +90,7 @@ func TestLostLeasesAreLogged(t *testing.T) {
 
 func TestStuckLoggerHoldsUpNoRenewal(t *testing.T) {
 	t.Parallel()
-	var log logBook
+	var log logBuffer
 	log.mu.Lock()
 	defer log.mu.Unlock()
 	bed := testbed.NewOf(t, 3, rig.Config{})
@@ -104,7 +104,7 @@ func TestStuckLoggerHoldsUpNoRenewal(t *testing.T) {
 
 // Not parallel: it replaces the process's default logger.
 func TestNodeThatIsDownIsLoggedByDefault(t *testing.T) {
-	var log logBook
+	var log logBuffer
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(log.logger())
 

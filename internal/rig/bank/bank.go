@@ -121,7 +121,7 @@ func (b *Bank) Record(edit func(*history.History)) {
 func (b *Bank) History() history.History {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	h := b.history // only holds and balances change in place
+	h := b.history // only leases and balances change in place
 	h.Leases, h.Balances = slices.Clone(h.Leases), maps.Clone(h.Balances)
 	return h
 }

@@ -75,7 +75,7 @@ func (s service) Begin(lease history.Lease, id *int) error {
 	return nil
 }
 
-// An Amendment moves the end of a hold. Only net/rpc needs it exported.
+// An Amendment moves the end of a lease. Only net/rpc needs it exported.
 type Amendment struct {
 	ID int
 	To time.Duration
@@ -107,13 +107,13 @@ func (c Conn) Read(claim Claim) (s Statement, err error) {
 // Post writes new balances, unless a later holder has claimed one of the accounts.
 func (c Conn) Post(p Posting) error { return c.rpc.Call("Bank.Post", p, nil) }
 
-// Begin adds a hold to the history at once, since its process may be killed.
+// Begin adds a lease to the history at once, since its process may be killed.
 func (c Conn) Begin(lease history.Lease) (id int, err error) {
 	err = c.rpc.Call("Bank.Begin", lease, &id)
 	return id, err
 }
 
-// Amend moves the end of a hold.
+// Amend moves the end of a lease.
 func (c Conn) Amend(id int, to time.Duration) error {
 	return c.rpc.Call("Bank.Amend", Amendment{id, to}, nil)
 }

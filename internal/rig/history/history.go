@@ -26,7 +26,7 @@ const (
 // Kinds lists every Kind.
 var Kinds = []Kind{Mutex, MultiMutex, ReadMutex, Semaphore}
 
-// A Hold is one lease. Its Span starts when Acquire had returned, and ends at
+// A Lease is one acquisition. Its Span starts when Acquire had returned, and ends at
 // the call of Release or at the last validity that the holder was promised,
 // whichever came first. It is empty if the holder was too slow to see any of that.
 type Lease struct {
@@ -78,7 +78,7 @@ type History struct {
 	Balances  map[string]int64 // at the end
 }
 
-// covered cuts a hold short at the first fault that may have taken keys from
+// covered cuts a lease short at the first fault that may have taken keys from
 // under it. What it overlapped before that moment has no excuse.
 func (h History) covered(lease Lease) Lease {
 	for _, f := range h.Faults {

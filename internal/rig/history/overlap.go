@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// overlaps calls visit for each hold and key, with the holds of that key that
+// overlaps calls visit for each lease and key, with the leases of that key that
 // were still valid when it began.
 func (h History) overlaps(visit func(key string, lease Lease, others []Lease)) {
 	var leases []Lease
