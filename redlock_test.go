@@ -174,6 +174,7 @@ func runDepositors(t *testing.T, nodes []string, midway func()) (deposits, balan
 
 // The workers pass no option at all, so they first wait out the quarantine.
 func TestProcessesLoseNoUpdateWhileTwoServersDie(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.New(t)
 	deposits, balance := runDepositors(t, rig.Addrs(bed.Servers), func() {

@@ -63,6 +63,7 @@ func TestRunsExcludeEachOtherWithRisingFences(t *testing.T) {
 }
 
 func TestRunRenewsPastItsTTL(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	// The command asks redlock itself, after a TTL and a half.
@@ -113,6 +114,7 @@ func TestRunSurvivesAClosedStandardError(t *testing.T) {
 }
 
 func TestRunExplainsAndWaitsOutTheQuarantine(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodesOf(t, rig.Config{})
 	// A TTL above 10 s raises the default of --max-ttl, and one of 3 s lowers the default TTL.
@@ -252,6 +254,7 @@ func (m *machine) proxied() (*machine, []*rig.Proxy) {
 }
 
 func TestGroupDiesInTimeWhenRenewalFails(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m, proxies := newMachineWithNodes(t).proxied()
 	j, pids := m.startStubborn(safetyTTL)
@@ -267,6 +270,7 @@ func TestGroupDiesInTimeWhenRenewalFails(t *testing.T) {
 }
 
 func TestCommandSurvivesAShortOutage(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m, proxies := newMachineWithNodes(t).proxied()
 	j := m.start("run", "--ttl", "6s", "k", "--", "sh", "-c", "echo ready; sleep 6")
@@ -282,6 +286,7 @@ func TestCommandSurvivesAShortOutage(t *testing.T) {
 }
 
 func TestGroupDiesInTimeWhenRedlockIsStopped(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	j, pids := m.startStubborn(safetyTTL)

@@ -38,6 +38,7 @@ func TestOnEmbeddedNodes(t *testing.T) {
 }
 
 func TestOnRealNodesThatHaveJustStarted(t *testing.T) {
+	rig.Slow(t)
 	servers := rig.StartServers(t, 5, rig.Config{})
 	wantStory(t, " "+strings.Join(rig.Addrs(servers), ", ")+",\n",
 		"the 5 nodes in REDLOCK_NODES", "quarantine", "stalls past", "Refused", "$5000 after 51 transfers")

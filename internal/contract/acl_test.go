@@ -187,6 +187,7 @@ func inTurn(steps ...func() error) error {
 }
 
 func TestDocumentedACLIsEnoughAndNoMore(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	acl := documentedACL(t)
 	set := startMixedSet(t, rig.Access{})

@@ -87,6 +87,7 @@ func waitForAWaiter(t *testing.T, client *redlock.Client, key string) {
 }
 
 func TestEveryKindOfLockTakesAnyKeyOnACluster(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	cluster := rig.StartCluster(t, rig.Access{})
 	keys := append(keyOnEachShard(t, cluster),
@@ -146,6 +147,7 @@ func TestMultiMutexSpansSlotsAndShards(t *testing.T) {
 }
 
 func TestEachShardHasItsOwnQuarantine(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	cluster := rig.StartCluster(t, rig.Access{}, "--cluster-require-full-coverage", "no")
 	keys := keyOnEachShard(t, cluster)

@@ -42,6 +42,9 @@ func eachWayToDeny(t *testing.T, commands []string, test func(t *testing.T, open
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name == "by ACL on a cluster" {
+				rig.Slow(t)
+			}
 			t.Parallel()
 			url := start(t)
 			test(t, func(opts []redlock.Option) *redlock.Client { return testbed.Open(t, []string{url}, opts...) })
@@ -108,6 +111,7 @@ func TestWithoutCONFIGAndPubSubEverythingLocks(t *testing.T) {
 }
 
 func TestWithoutTIMEEachClientSitsOutAPromotion(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	voter := replicatedVoters["standalone"](t)
 	waitOutQuarantineOf(t, voter.replica)

@@ -40,6 +40,7 @@ var replicatedVoters = map[string]func(*testing.T) replicatedVoter{
 }
 
 func TestPromotedReplicaDoesNotVoteARivalIn(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	for name, start := range replicatedVoters {
 		t.Run(name, func(t *testing.T) {
@@ -81,6 +82,7 @@ func TestPromotedReplicaDoesNotVoteARivalIn(t *testing.T) {
 }
 
 func TestSecondPromotionStartsANewQuarantine(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	voter := replicatedVoters["standalone"](t)
 	waitOutQuarantineOf(t, voter.replica)
@@ -97,6 +99,7 @@ func TestSecondPromotionStartsANewQuarantine(t *testing.T) {
 }
 
 func TestPromotionQuarantinesOneShardOnly(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	cluster := rig.StartCluster(t, rig.Access{})
 	keys, master := keyOnEachShard(t, cluster), cluster.Masters[1]
@@ -118,6 +121,7 @@ func TestPromotionQuarantinesOneShardOnly(t *testing.T) {
 }
 
 func TestClientsAndLocksFollowAFailover(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	faults := map[string]func(*rig.Member) error{
 		"killed": func(m *rig.Member) error { m.Kill(); return nil },

@@ -35,6 +35,7 @@ func TestEveryKindTakesOneRoundTripWhenUncontended(t *testing.T) {
 }
 
 func TestEveryKindKeepsARivalOutOfANodeThatForgotIt(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	forKinds(t, kindsBesideMutex, 3, func(t *testing.T, bed *testbed.Bed, kind lockKind) {
 		holder := testbed.Open(t, networkTo(bed, 0, 1).Addrs(), quarantineOptions()...)

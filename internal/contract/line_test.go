@@ -381,6 +381,7 @@ func TestCloseEndsWaitersAndClearsTheirPlace(t *testing.T) {
 
 // Not parallel, because it counts the goroutines of the whole process.
 func TestWaitsThatTimeOutLeaveNothingBehind(t *testing.T) {
+	rig.Slow(t)
 	const waits, keys = 5000, 50
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	client := bed.Client(redlock.WithMaxWait(time.Second))

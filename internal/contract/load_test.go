@@ -83,6 +83,7 @@ func waitOnlyCounters(b *testbed.Bed) {
 }
 
 func TestDistinctNamesLeaveNothingBehind(t *testing.T) {
+	rig.Slow(t)
 	const warmUp, names = 10_000, 100_000
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	client := bed.Client()
@@ -96,6 +97,7 @@ func TestDistinctNamesLeaveNothingBehind(t *testing.T) {
 }
 
 func TestHungMinorityCostsNoWaitGoroutinesOrMemory(t *testing.T) {
+	rig.Slow(t)
 	bed := testbed.New(t)
 	// With this timeout, one call that waited for a hung node would fail the test.
 	client, proxies := bed.ProxiedClient(redlock.WithNodeTimeout(testbed.LongTTL))
@@ -116,6 +118,7 @@ func TestHungMinorityCostsNoWaitGoroutinesOrMemory(t *testing.T) {
 }
 
 func TestRacingCancelsLeaveNothingRunning(t *testing.T) {
+	rig.Slow(t)
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	others := goleak.IgnoreCurrent()
 	client := bed.Client(redlock.WithTTL(shortTTL))
@@ -146,6 +149,7 @@ func TestRacingCancelsLeaveNothingRunning(t *testing.T) {
 }
 
 func TestSheerLoadQueuesCallersAndStarvesNoRenewal(t *testing.T) {
+	rig.Slow(t)
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	client := bed.Client()
 	// With this many goroutines runnable, Go's scheduler alone can hold a renewal up for seconds under
@@ -161,6 +165,7 @@ func TestSheerLoadQueuesCallersAndStarvesNoRenewal(t *testing.T) {
 }
 
 func TestLeasesNeedNoGoroutineAndShareBatches(t *testing.T) {
+	rig.Slow(t)
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	client, _ := bed.ProxiedClient(redlock.WithTTL(shortTTL))
 	goroutines := runtime.NumGoroutine()

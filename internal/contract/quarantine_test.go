@@ -11,6 +11,7 @@ import (
 )
 
 func TestFreshNodesVoteOnlyAfterMaxTTL(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	launched := time.Now()
 	bed := testbed.NewOf(t, 1, rig.Config{})
@@ -28,6 +29,7 @@ func TestFreshNodesVoteOnlyAfterMaxTTL(t *testing.T) {
 }
 
 func TestQuarantineLastsTenSecondsAtLeastByDefault(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	waitOutQuarantine(bed)
@@ -36,6 +38,7 @@ func TestQuarantineLastsTenSecondsAtLeastByDefault(t *testing.T) {
 }
 
 func TestNodeThatForgotALockDoesNotVoteARivalIn(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.New(t)
 	left, right := bed.Network(), bed.Network()
@@ -62,6 +65,7 @@ func TestNodeThatForgotALockDoesNotVoteARivalIn(t *testing.T) {
 }
 
 func TestQuarantinedNodeIsWrittenToButConfirmsNoRenewal(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	proxies := bed.Network()
@@ -80,6 +84,7 @@ func TestQuarantinedNodeIsWrittenToButConfirmsNoRenewal(t *testing.T) {
 }
 
 func TestSnapshotDoesNotEndTheQuarantine(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	client := testbed.Open(t, rig.Addrs(bed.Servers), quarantineOptions()...)
@@ -95,6 +100,7 @@ func TestSnapshotDoesNotEndTheQuarantine(t *testing.T) {
 }
 
 func TestLeaseOutlivesARollingRestart(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.New(t)
 	client := testbed.Open(t, rig.Addrs(bed.Servers), quarantineOptions()...)

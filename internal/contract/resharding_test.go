@@ -67,6 +67,7 @@ func TestReleaseDuringAMoveReachesTheNewShard(t *testing.T) {
 }
 
 func TestContendersExcludeEachOtherWhileTheirSlotKeepsMoving(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	cluster := rig.StartCluster(t, rig.Access{})
 	var lastFence, turns, inside atomic.Int64

@@ -39,6 +39,7 @@ func withUserinfo(url, userinfo string) string {
 }
 
 func TestAnyTwoTopologiesMakeAMajority(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	set := startMixedSet(t, rig.Access{})
 	set.waitOutQuarantine(t)
@@ -66,6 +67,7 @@ func TestAnyTwoTopologiesMakeAMajority(t *testing.T) {
 }
 
 func TestOperatorsSeeThroughEveryTopology(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	set := startMixedSet(t, rig.Access{})
 	set.waitOutQuarantine(t)
@@ -115,6 +117,7 @@ func TestOperatorsSeeThroughEveryTopology(t *testing.T) {
 }
 
 func TestClusterAndSentinelOverTLSWithPasswords(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	_, _ = x509.SystemCertPool() // the first load is slow, and would count against a node's time
 	certificate := rig.NewCertificate(t)

@@ -108,7 +108,7 @@ func TestPausedServerAnswersOnResume(t *testing.T) {
 }
 
 func TestServerThatCannotStartSaysWhy(t *testing.T) {
-	rig.NeedTool(t, "redis-server", "install Redis")
+	rig.NeedRedis(t)
 	_, err := rig.LaunchServer(rig.Config{Args: []string{"--no-such-setting", "1"}})
 	if err == nil || !strings.Contains(err.Error(), "no-such-setting") {
 		t.Fatalf("error = %v; want the server's complaint", err)
@@ -234,7 +234,7 @@ func TestServersDieWithTheirOwner(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux ties a child's life to its parent's")
 	}
-	rig.NeedTool(t, "redis-server", "install Redis")
+	rig.NeedRedis(t)
 	t.Setenv("TMPDIR", t.TempDir()) // the owner gets no chance to remove its files
 	w := serverOwner.Start(t)
 	addr, err := w.ReadLine()

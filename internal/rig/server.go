@@ -36,10 +36,16 @@ type Server struct {
 	port   *Port
 }
 
+// NeedRedis calls [Unavailable] if there is no redis-server.
+func NeedRedis(tb testing.TB) {
+	tb.Helper()
+	NeedTool(tb, "redis-server", `install it with "apt-get install redis-server" or "brew install redis"`)
+}
+
 // StartServer starts a server for the length of a test.
 func StartServer(tb testing.TB, config Config) *Server {
 	tb.Helper()
-	NeedTool(tb, "redis-server", `install it with "apt-get install redis-server" or "brew install redis"`)
+	NeedRedis(tb)
 	s, err := LaunchServer(config)
 	Must(tb, err)
 	tb.Cleanup(s.Close)

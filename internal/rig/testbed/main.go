@@ -17,12 +17,26 @@ func Main(m *testing.M) {
 	logging.Disable() // go-redis reports every dial to a node that a test has stopped
 	rig.DispatchWorker()
 
-	// Parallel tests spend their time waiting for TTLs, so the number of cores
-	// is the wrong default. A -parallel flag, parsed later, still wins.
-	if err := flag.Set("test.parallel", "8"); err != nil {
+	setParallel()
+	goleak.VerifyTestMain(settling{m})
+}
+
+// setParallel replaces the number of cores, which is the wrong default for tests that spend their
+// time waiting for TTLs. Those under -short are lighter still. A -parallel flag wins.
+func setParallel() {
+	flag.Parse()
+	parallel := "8"
+	if testing.Short() {
+		parallel = "32"
+	}
+	flag.Visit(func(f *flag.Flag) {
+		if f.Name == "test.parallel" {
+			parallel = f.Value.String()
+		}
+	})
+	if err := flag.Set("test.parallel", parallel); err != nil {
 		panic(err)
 	}
-	goleak.VerifyTestMain(settling{m})
 }
 
 // settling gives goroutines longer to end than goleak does. After failed dials,
@@ -31,6 +45,7 @@ type settling struct{ *testing.M }
 
 func (m settling) Run() int {
 	code := m.M.Run()
+	closeIdleServers()
 	for start := time.Now(); time.Since(start) < 5*time.Second; {
 		if goleak.Find() == nil {
 			break

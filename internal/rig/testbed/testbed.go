@@ -3,6 +3,7 @@
 package testbed
 
 import (
+	"reflect"
 	"testing"
 
 	"github.com/redlock/redlock"
@@ -23,9 +24,13 @@ func New(t *testing.T) *Bed {
 	return NewOf(t, 5, rig.Config{})
 }
 
-// NewOf starts n real servers.
+// NewOf starts n real servers. Under -short, those with the zero config may have served an earlier
+// test, so they may have been up for [rig.Timeout] already.
 func NewOf(t *testing.T, n int, config rig.Config) *Bed {
 	t.Helper()
+	if testing.Short() && reflect.ValueOf(config).IsZero() {
+		return &Bed{T: t, Servers: borrowServers(t, n)}
+	}
 	return &Bed{T: t, Servers: rig.StartServers(t, n, config)}
 }
 
