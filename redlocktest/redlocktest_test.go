@@ -77,6 +77,7 @@ func TestTTLIsCappedAsInProduction(t *testing.T) {
 }
 
 func TestKeysExpireByTheClock(t *testing.T) {
+	t.Parallel()
 	nodes := redlocktest.New(t, 3)
 	first := take(t, nodes.Client(longTimeout).Mutex("k", redlock.WithTTL(2*time.Second), redlock.WithoutRenewal()))
 	until := first.Until()
@@ -90,6 +91,7 @@ func TestKeysExpireByTheClock(t *testing.T) {
 }
 
 func TestStopAndRestartTakeEffectAtOnce(t *testing.T) {
+	t.Parallel()
 	nodes := redlocktest.New(t, 5)
 	client := nodes.Client(longTimeout)
 	for round := range 5 {
@@ -147,6 +149,7 @@ func TestExpireLocksLosesEveryKindOfLease(t *testing.T) {
 }
 
 func TestExpireLocksAdmitsARivalWithAHigherFence(t *testing.T) {
+	t.Parallel()
 	nodes := redlocktest.New(t, 5)
 	first := take(t, nodes.Client(longTimeout).Mutex("k", redlock.WithTTL(3*time.Second)))
 	before := fence(t, first, "k")

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -22,18 +21,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9/logging"
 	"go.uber.org/goleak"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/rig"
+	"github.com/redlock/redlock/internal/rig/testbed"
 )
 
 // binary is the real program, which every test runs.
 var binary string
 
 func TestMain(m *testing.M) {
-	logging.Disable()
 	dir, err := os.MkdirTemp("", "redlock-cli-")
 	if err != nil {
 		panic(err)
@@ -48,11 +46,7 @@ func TestMain(m *testing.M) {
 			signal.Notify(make(chan os.Signal, 1), sig)
 		}
 	}
-	// The tests mostly wait for TTLs. A -parallel flag, parsed later, still wins.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(status int) {
+	testbed.Main(m, goleak.Cleanup(func(status int) {
 		_ = os.RemoveAll(dir)
 		os.Exit(status)
 	}))
@@ -75,13 +69,16 @@ func newMachine(t *testing.T) *machine {
 // newMachineWithNodes is a machine that knows three servers, and does not wait out their quarantine.
 func newMachineWithNodes(t *testing.T) *machine {
 	t.Helper()
-	return newMachineWithNodesOf(t, rig.Config{}).with("REDLOCK_NO_QUARANTINE=1")
+	return newMachine(t).knowing(testbed.NewOf(t, 3, rig.Config{}).Servers).with("REDLOCK_NO_QUARANTINE=1")
 }
 
 func newMachineWithNodesOf(t *testing.T, config rig.Config) *machine {
 	t.Helper()
-	m := newMachine(t)
-	m.servers = rig.StartServers(t, 3, config)
+	return newMachine(t).knowing(rig.StartServers(t, 3, config))
+}
+
+func (m *machine) knowing(servers []*rig.Server) *machine {
+	m.servers = servers
 	return m.with("REDLOCK_NODES=" + strings.Join(rig.Addrs(m.servers), ","))
 }
 

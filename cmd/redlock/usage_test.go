@@ -81,6 +81,7 @@ func TestNodeListsAsPeopleTypeThem(t *testing.T) {
 }
 
 func TestNoOutputHoldsAPassword(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	const password = "hunter2"
 	m := newMachineWithNodesOf(t, rig.Config{Password: password}).with("REDLOCK_NO_QUARANTINE=1")

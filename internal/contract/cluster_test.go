@@ -178,6 +178,7 @@ func TestEachShardHasItsOwnQuarantine(t *testing.T) {
 }
 
 func TestHungShardLeavesTheOthersLocking(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	cluster := rig.StartCluster(t, rig.Access{}, "--cluster-require-full-coverage", "no")
 	keys := keyOnEachShard(t, cluster)
@@ -194,6 +195,7 @@ func TestHungShardLeavesTheOthersLocking(t *testing.T) {
 }
 
 func TestOneClusterHasOneVote(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	cluster := rig.StartCluster(t, rig.Access{})
 	others := rig.Addrs(rig.StartServers(t, 2, rig.Config{}))

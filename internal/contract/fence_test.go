@@ -109,6 +109,7 @@ func TestFencesRiseUnderContentionWhateverTheClocks(t *testing.T) {
 }
 
 func TestFencesRiseAcrossAnyMajorities(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.New(t)
 	setCounters(bed, ahead, ahead, ahead, ahead, ahead)

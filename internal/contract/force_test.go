@@ -62,6 +62,7 @@ func TestForceReleaseIsFoundByTheNextRenewal(t *testing.T) {
 }
 
 func TestForceReleaseEvictsEveryReaderAndPermit(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	b := testbed.NewOf(t, 1, rig.Config{})
 	client := b.Client()

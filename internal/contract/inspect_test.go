@@ -85,7 +85,8 @@ func TestInspectCountsClientsInLine(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t)
 	operator, first, second := b.Client(), b.Client(), b.Client()
-	testbed.Acquire(t, operator.Mutex("k", redlock.WithLabel("holder")))
+	// A node that the waiters reached first would lack the key until the holder's first renewal.
+	holdEverywhere(b, operator.Mutex("k", redlock.WithLabel("holder")))
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var waits []<-chan error

@@ -65,6 +65,7 @@ func TestEveryKindIsRefusedByNodesInQuarantine(t *testing.T) {
 }
 
 func TestEveryKindRenewsWithANodeDown(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	forKinds(t, kindsBesideMutex, 3, func(t *testing.T, bed *testbed.Bed, kind lockKind) {
 		lease := holdEverywhere(bed, kind.lock(bed.Client(), redlock.WithTTL(shortTTL)))

@@ -164,6 +164,7 @@ func TestTryAcquireDoesNotJumpTheLine(t *testing.T) {
 }
 
 func TestLocalWaitersAddNoTraffic(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	forKinds(t, everyKind, 1, func(t *testing.T, bed *testbed.Bed, kind lockKind) {
 		holdEverywhere(bed, kind.rival(bed.Client()))

@@ -149,17 +149,18 @@ func TestRenewalConfirmedTooLateDoesNotCount(t *testing.T) {
 
 func TestNewLeaseRenewsAfterAnOutageLostTheLast(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	client, proxies := bed.ProxiedClient(redlock.WithTTL(shortTTL))
-	lock := client.Mutex("k")
-	lost := testbed.Acquire(t, lock)
-	proxies.Each((*rig.Proxy).Cut)
-	rig.WantError(t, waitEnded(t, lost), redlock.ErrLost)
+	testbed.InVirtualTime(t, 5, func(t *testing.T, bed *testbed.Bed) {
+		client := bed.Client(redlock.WithTTL(shortTTL))
+		lock := client.Mutex("k")
+		lost := testbed.Acquire(t, lock)
+		bed.Cut(0, 1, 2, 3, 4)
+		rig.WantError(t, waitEnded(t, lost), redlock.ErrLost)
 
-	proxies.Heal(t)
-	lease := testbed.Acquire(t, lock)
-	rig.WantError(t, lost.Release(), redlock.ErrLost)
-	waitRenewedPast(t, lease, lease.Until())
+		bed.Heal()
+		lease := testbed.Acquire(t, lock)
+		rig.WantError(t, lost.Release(), redlock.ErrLost)
+		waitRenewedPast(t, lease, lease.Until())
+	})
 }
 
 func TestRepairRetakesFreeNodesAndLowersNoCounter(t *testing.T) {

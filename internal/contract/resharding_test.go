@@ -20,6 +20,7 @@ func anotherMaster(t *testing.T, cluster *rig.Cluster, key string) *rig.Member {
 }
 
 func TestHeldLocksMoveWithTheirSlot(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	cluster := rig.StartCluster(t, rig.Access{})
 	holder, rival := testbed.Open(t, []string{cluster.URL()}, testbed.Options()...), testbed.Open(t, []string{cluster.URL()}, testbed.Options()...)
@@ -56,6 +57,7 @@ func TestHeldLocksMoveWithTheirSlot(t *testing.T) {
 }
 
 func TestReleaseDuringAMoveReachesTheNewShard(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	cluster := rig.StartCluster(t, rig.Access{})
 	client := testbed.Open(t, []string{cluster.URL()}, testbed.Options()...)

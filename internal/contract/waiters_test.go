@@ -254,6 +254,7 @@ func (o *occupancy) wantPeak(t *testing.T, want int) {
 // Callers with one limit arrive faster than a round trip, so each reaches the head with less than
 // that left. Some must get the lock all the same, and the outage must not be remembered for ever.
 func TestSteadyStreamOfShortWaitsRecoversFromAnOutage(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	client, proxies := bed.ProxiedClient()

@@ -30,8 +30,8 @@ func Unavailable(tb testing.TB, format string, args ...any) {
 	tb.Skipf(format, args...)
 }
 
-// Slow skips a test under -short. It is for those that take seconds whatever the machine:
-// containers, quarantines, failovers and load.
+// Slow skips a test under -short. It is for those that need many seconds of a real
+// clock or of a core: containers, quarantines, failovers and load.
 func Slow(tb testing.TB) {
 	tb.Helper()
 	if testing.Short() {

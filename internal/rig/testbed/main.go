@@ -13,12 +13,12 @@ import (
 
 // Main is the body of a TestMain. It runs the tests, or the worker that this process was started
 // as, and fails if a goroutine outlives the tests.
-func Main(m *testing.M) {
+func Main(m *testing.M, options ...goleak.Option) {
 	logging.Disable() // go-redis reports every dial to a node that a test has stopped
 	rig.DispatchWorker()
 
 	setParallel()
-	goleak.VerifyTestMain(settling{m})
+	goleak.VerifyTestMain(settling{m}, options...)
 }
 
 // setParallel replaces the number of cores, which is the wrong default for tests that spend their
@@ -27,7 +27,7 @@ func setParallel() {
 	flag.Parse()
 	parallel := "8"
 	if testing.Short() {
-		parallel = "32"
+		parallel = "20"
 	}
 	flag.Visit(func(f *flag.Flag) {
 		if f.Name == "test.parallel" {
