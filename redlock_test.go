@@ -188,6 +188,7 @@ func TestProcessesLoseNoUpdateWhileTwoServersDie(t *testing.T) {
 
 // This is the control: the same work does go wrong when nothing protects it.
 func TestProcessesLoseUpdatesWithoutTheLock(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	if deposits, balance := runDepositors(t, nil, func() {}); balance >= deposits {
 		t.Fatalf("balance = %d after %d unlocked deposits; the workload is too gentle to prove anything", balance, deposits)

@@ -156,6 +156,7 @@ func TestKeysThatOnlyResembleANodeAreShownWhole(t *testing.T) {
 }
 
 func TestDoctor(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodesOf(t, rig.Config{}).with("REDLOCK_MAX_TTL=1s")
 	m.run(exitNoQuorum, "doctor", "--max-ttl", "1h").wantSaid("no quorum").stdout.await(t, `(?s)quarantined.*votes of 2 more`)

@@ -74,6 +74,7 @@ func TestRunRenewsPastItsTTL(t *testing.T) {
 }
 
 func TestRunWaitsAsLongAsItIsTold(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	lease := m.hold("k", "rival")
@@ -184,6 +185,7 @@ func TestSignalEndsTheWait(t *testing.T) {
 }
 
 func TestLockIsKeptForWhatTheCommandLeavesRunning(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	j := m.start("run", "k", "--", "sh", "-c", "("+untilTold+"; touch finished) & exit 5")
@@ -198,6 +200,7 @@ func TestLockIsKeptForWhatTheCommandLeavesRunning(t *testing.T) {
 }
 
 func TestSignalEndsWhatTheCommandLeavesRunning(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	const script = `sleep 100 & echo pids $!; ` // a background process of a script ignores INT
@@ -305,6 +308,7 @@ func TestGroupDiesWithRedlock(t *testing.T) {
 }
 
 func TestForcedReleaseStopsTheCommand(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	j, pids := m.startStubborn("5s")

@@ -138,6 +138,7 @@ func TestKilledCommandLeavesTheTerminalUsable(t *testing.T) {
 }
 
 func TestLongWaitNamesTheHolder(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	m.hold("k", "deploy\x1b[2J")

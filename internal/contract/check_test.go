@@ -46,6 +46,7 @@ func wantSpare(t *testing.T, health redlock.Health, spare int, votes ...bool) {
 }
 
 func TestCheckFromQuarantineThroughHealthToOutage(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	b := testbed.NewOf(t, 3, rig.Config{})
 	addrs := rig.Addrs(b.Servers)
@@ -188,6 +189,7 @@ func TestCheckMeasuresLatencyAndClocks(t *testing.T) {
 }
 
 func TestCheckNeverTakesUnknownForFine(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	b := testbed.NewOf(t, 1, syncsEveryWrite)
 	addrs := rig.Addrs(b.Servers)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestCloseEndsLeasesButLeavesTheirKeysToExpire(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.New(t)
 	client := bed.Client()
@@ -103,6 +104,7 @@ func TestCloseFlushesReleasesToSlowNodes(t *testing.T) {
 
 // Not parallel: it counts the goroutines of the whole process.
 func TestCloseStopsEveryGoroutineThoughNodesHang(t *testing.T) {
+	rig.Slow(t)
 	bed := testbed.New(t)
 	others := goleak.IgnoreCurrent()
 	client := bed.Client(redlock.WithNodeTimeout(time.Second))

@@ -116,6 +116,7 @@ func TestEveryKindOfLockTakesAnyKeyOnACluster(t *testing.T) {
 }
 
 func TestMultiMutexSpansSlotsAndShards(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	cluster := rig.StartCluster(t, rig.Access{})
 	holder, rival := testbed.Open(t, []string{cluster.URL()}, testbed.Options()...), testbed.Open(t, []string{cluster.URL()}, testbed.Options()...)
@@ -224,6 +225,7 @@ func TestOneClusterHasOneVote(t *testing.T) {
 }
 
 func TestLoneShardsAreRefusedAsNodes(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	cluster := rig.StartCluster(t, rig.Access{})
 	var shards []string

@@ -42,9 +42,6 @@ func eachWayToDeny(t *testing.T, commands []string, test func(t *testing.T, open
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if name == "by ACL on a cluster" {
-				rig.Slow(t)
-			}
 			t.Parallel()
 			url := start(t)
 			test(t, func(opts []redlock.Option) *redlock.Client { return testbed.Open(t, []string{url}, opts...) })
@@ -75,6 +72,7 @@ func wantRefusalAtOnce(t *testing.T, lock *redlock.Lock, words ...string) {
 }
 
 func TestWithoutINFOOnlyClientsWithoutQuarantineLock(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	eachWayToDeny(t, []string{"INFO"}, func(t *testing.T, open func([]redlock.Option) *redlock.Client) {
 		wantRefusalAtOnce(t, open(topologyOptions()).Mutex("refused"), "INFO", "WithoutQuarantine")
@@ -83,6 +81,7 @@ func TestWithoutINFOOnlyClientsWithoutQuarantineLock(t *testing.T) {
 }
 
 func TestWithoutTIMEOnlyMutexesLock(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	eachWayToDeny(t, []string{"TIME"}, func(t *testing.T, open func([]redlock.Option) *redlock.Client) {
 		client := open(topologyOptions())
@@ -94,6 +93,7 @@ func TestWithoutTIMEOnlyMutexesLock(t *testing.T) {
 }
 
 func TestWithoutCONFIGAndPubSubEverythingLocks(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	eachWayToDeny(t, []string{"CONFIG", "PUBLISH", "SUBSCRIBE"}, func(t *testing.T, open func([]redlock.Option) *redlock.Client) {
 		holder, rival := open(topologyOptions()), open(topologyOptions())

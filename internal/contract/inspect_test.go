@@ -203,6 +203,7 @@ func TestInspectShowsNodesInQuarantineWithoutCountingThem(t *testing.T) {
 }
 
 func TestInspectGivesASlowNodeItsTime(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	b := testbed.NewOf(t, 3, rig.Config{})
 	client, proxies := b.ProxiedClient()

@@ -191,6 +191,7 @@ func TestLocalWaitersAddNoTraffic(t *testing.T) {
 }
 
 func TestWaitersStayQuietBehindAHolderOfThreeNodesInFive(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	forKinds(t, everyKind, 5, func(t *testing.T, bed *testbed.Bed, kind lockKind) {
 		holder := testbed.Acquire(t, kind.rival(clientOf(bed, 0, 1, 2)))

@@ -197,6 +197,7 @@ func TestReleaseFollowsItsAcquireOnASlowNode(t *testing.T) {
 }
 
 func TestCutOffHolderIsToldBeforeARivalEnters(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	for name, fault := range map[string]func(*rig.Proxy){"cut": (*rig.Proxy).Cut, "hung": (*rig.Proxy).Hang} {
 		t.Run(name, func(t *testing.T) {
@@ -239,6 +240,7 @@ func TestCallsEndWithTheirContextWhenAllNodesHang(t *testing.T) {
 }
 
 func TestNodeTimeoutBoundsCallsWhenAllNodesHang(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.New(t)
 	const timeout = time.Second

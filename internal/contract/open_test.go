@@ -117,6 +117,7 @@ func TestOpenRefusesBadAddressesWithoutShowingPasswords(t *testing.T) {
 }
 
 func TestOneToThirtyOneNodes(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	_, err := redlock.Open(nil)
 	wantInvalid(t, err, "31")

@@ -18,6 +18,7 @@ func waitRenewedPast(t *testing.T, lease *redlock.Lease, when time.Time) {
 }
 
 func TestLeaseRenewsItselfWithTwoNodesDown(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.New(t)
 	lease := testbed.Acquire(t, bed.Client().Mutex("k", redlock.WithTTL(shortTTL)))

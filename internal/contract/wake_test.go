@@ -67,6 +67,7 @@ func TestWakeUpsComeWithAMinorityDown(t *testing.T) {
 }
 
 func TestNoWakeUpIsLostUnderContention(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	shortWait := func(c *redlock.Client, _ ...redlock.LockOption) *redlock.Lock {
 		return c.Mutex("k", redlock.WithMaxWait(rand.N(10*time.Millisecond)))

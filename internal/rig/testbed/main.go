@@ -27,7 +27,7 @@ func setParallel() {
 	flag.Parse()
 	parallel := "8"
 	if testing.Short() {
-		parallel = "20"
+		parallel = "16"
 	}
 	flag.Visit(func(f *flag.Flag) {
 		if f.Name == "test.parallel" {
