@@ -1,4 +1,4 @@
-// Package rig is the test bench: real redis-server processes on loopback, a
+// Package rig has what tests run on: real redis-server processes on loopback, a
 // proxy that injects network faults, and workers that run as processes of
 // their own.
 //
@@ -7,15 +7,16 @@
 package rig
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"testing"
 	"time"
 )
 
-// Patience is how long the rig waits for something that must happen. It is
+// Timeout is how long the rig waits for something that must happen. It is
 // generous because only a failing test ever uses it up.
-const Patience = 30 * time.Second
+const Timeout = 30 * time.Second
 
 const pollInterval = 10 * time.Millisecond
 
@@ -27,6 +28,15 @@ func Unavailable(tb testing.TB, format string, args ...any) {
 		tb.Fatalf("REDLOCK_TEST_STRICT=1: "+format, args...)
 	}
 	tb.Skipf(format, args...)
+}
+
+// Slow skips a test under -short. It is for those that need many seconds of a real
+// clock or of a core: containers, quarantines, failovers and load.
+func Slow(tb testing.TB) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("slow: run it without -short")
+	}
 }
 
 // NeedTool returns the path of a program, or calls [Unavailable] with the remedy.
@@ -47,18 +57,43 @@ func Must(tb testing.TB, err error) {
 	}
 }
 
-// Eventually waits until cond holds, and fails the test after [Patience].
+// Eventually waits until cond holds, and fails the test after [Timeout].
 // what completes the sentence "waiting until ...".
 func Eventually(tb testing.TB, what string, cond func() bool) {
 	tb.Helper()
-	if !poll(cond) {
-		tb.Fatalf("gave up after %v waiting until %s", Patience, what)
+	if !Poll(Timeout, cond) {
+		tb.Fatalf("gave up after %v waiting until %s", Timeout, what)
 	}
 }
 
-// poll reports whether cond came to hold within Patience.
-func poll(cond func() bool) bool {
-	deadline := time.Now().Add(Patience)
+// Context ends after [Timeout], so that a stuck call fails its test.
+func Context(tb testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(tb.Context(), Timeout)
+	tb.Cleanup(cancel)
+	return ctx
+}
+
+// InBackground runs call on a goroutine. Pass the result to [Receive].
+func InBackground(call func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- call() }()
+	return result
+}
+
+// Receive returns the channel's next value, or fails the test after [Timeout].
+func Receive[T any](tb testing.TB, from <-chan T) (value T) {
+	tb.Helper()
+	select {
+	case value = <-from:
+	case <-time.After(Timeout):
+		tb.Fatalf("nothing happened in %v", Timeout)
+	}
+	return value
+}
+
+// Poll reports whether cond came to hold within the timeout.
+func Poll(timeout time.Duration, cond func() bool) bool {
+	deadline := time.Now().Add(timeout)
 	for !cond() {
 		if time.Now().After(deadline) {
 			return false

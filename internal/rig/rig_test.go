@@ -50,7 +50,7 @@ func (w wire) receive(limit time.Duration) (string, error) {
 
 func (w wire) wantReply(want string) {
 	w.t.Helper()
-	if got, err := w.receive(rig.Patience); got != want {
+	if got, err := w.receive(rig.Timeout); got != want {
 		w.t.Fatalf("reply = %q, %v; want %q", got, err, want)
 	}
 }
@@ -64,7 +64,7 @@ func (w wire) wantSilence() {
 
 func (w wire) wantClosed() {
 	w.t.Helper()
-	if got, err := w.receive(rig.Patience); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+	if got, err := w.receive(rig.Timeout); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		w.t.Fatalf("reply = %q, %v; want a closed connection", got, err)
 	}
 }
@@ -108,7 +108,7 @@ func TestPausedServerAnswersOnResume(t *testing.T) {
 }
 
 func TestServerThatCannotStartSaysWhy(t *testing.T) {
-	rig.NeedTool(t, "redis-server", "install Redis")
+	rig.NeedRedis(t)
 	_, err := rig.LaunchServer(rig.Config{Args: []string{"--no-such-setting", "1"}})
 	if err == nil || !strings.Contains(err.Error(), "no-such-setting") {
 		t.Fatalf("error = %v; want the server's complaint", err)
@@ -234,7 +234,7 @@ func TestServersDieWithTheirOwner(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux ties a child's life to its parent's")
 	}
-	rig.NeedTool(t, "redis-server", "install Redis")
+	rig.NeedRedis(t)
 	t.Setenv("TMPDIR", t.TempDir()) // the owner gets no chance to remove its files
 	w := serverOwner.Start(t)
 	addr, err := w.ReadLine()

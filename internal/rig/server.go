@@ -36,10 +36,16 @@ type Server struct {
 	port   *Port
 }
 
+// NeedRedis calls [Unavailable] if there is no redis-server.
+func NeedRedis(tb testing.TB) {
+	tb.Helper()
+	NeedTool(tb, "redis-server", `install it with "apt-get install redis-server" or "brew install redis"`)
+}
+
 // StartServer starts a server for the length of a test.
 func StartServer(tb testing.TB, config Config) *Server {
 	tb.Helper()
-	NeedTool(tb, "redis-server", `install it with "apt-get install redis-server" or "brew install redis"`)
+	NeedRedis(tb)
 	s, err := LaunchServer(config)
 	Must(tb, err)
 	tb.Cleanup(s.Close)
@@ -63,6 +69,14 @@ func Addrs(servers []*Server) []string {
 		addrs[i] = s.Addr
 	}
 	return addrs
+}
+
+// RunOn sends one command to each of the servers.
+func RunOn(tb testing.TB, servers []*Server, command ...any) {
+	tb.Helper()
+	for _, s := range servers {
+		Must(tb, s.Admin.Do(tb.Context(), command...).Err())
+	}
 }
 
 // LaunchServer starts a server and waits until it answers. The caller closes it.
@@ -118,7 +132,7 @@ func (s *Server) StartFromDisk() error {
 		return err
 	}
 	s.Process = process
-	if !poll(func() bool { return !s.Running() || s.answers() }) || !s.Running() {
+	if !Poll(Timeout, func() bool { return !s.Running() || s.answers() }) || !s.Running() {
 		s.Kill()
 		output, _ := os.ReadFile(log.Name())
 		return fmt.Errorf("redis-server on %s did not come up:\n%s", s.Addr, output)

@@ -67,22 +67,22 @@ func (s service) Post(p Posting, _ *struct{}) error {
 	return nil
 }
 
-func (s service) Begin(hold history.Hold, id *int) error {
+func (s service) Begin(lease history.Lease, id *int) error {
 	s.bank.Record(func(h *history.History) {
-		*id = len(h.Holds)
-		h.Holds = append(h.Holds, hold)
+		*id = len(h.Leases)
+		h.Leases = append(h.Leases, lease)
 	})
 	return nil
 }
 
-// An Amendment moves the end of a hold. Only net/rpc needs it exported.
+// An Amendment moves the end of a lease. Only net/rpc needs it exported.
 type Amendment struct {
 	ID int
 	To time.Duration
 }
 
 func (s service) Amend(a Amendment, _ *struct{}) error {
-	s.bank.Record(func(h *history.History) { h.Holds[a.ID].To = a.To })
+	s.bank.Record(func(h *history.History) { h.Leases[a.ID].To = a.To })
 	return nil
 }
 
@@ -107,13 +107,13 @@ func (c Conn) Read(claim Claim) (s Statement, err error) {
 // Post writes new balances, unless a later holder has claimed one of the accounts.
 func (c Conn) Post(p Posting) error { return c.rpc.Call("Bank.Post", p, nil) }
 
-// Begin adds a hold to the history at once, since its process may be killed.
-func (c Conn) Begin(hold history.Hold) (id int, err error) {
-	err = c.rpc.Call("Bank.Begin", hold, &id)
+// Begin adds a lease to the history at once, since its process may be killed.
+func (c Conn) Begin(lease history.Lease) (id int, err error) {
+	err = c.rpc.Call("Bank.Begin", lease, &id)
 	return id, err
 }
 
-// Amend moves the end of a hold.
+// Amend moves the end of a lease.
 func (c Conn) Amend(id int, to time.Duration) error {
 	return c.rpc.Call("Bank.Amend", Amendment{id, to}, nil)
 }
