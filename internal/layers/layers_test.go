@@ -3,6 +3,7 @@
 package layers_test
 
 import (
+	"fmt"
 	"go/ast"
 	"go/build"
 	"go/importer"
@@ -13,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -56,7 +58,10 @@ type source struct {
 
 func load(t *testing.T, folder string) *source {
 	t.Helper()
-	list := exec.Command("go", "list", "-deps", "-export", "-f", "{{.ImportPath}}={{.Export}}", ".")
+	// With this test's own -race setting, Go's cache has the dependencies already.
+	self, _ := debug.ReadBuildInfo()
+	race := fmt.Sprint("-race=", slices.Contains(self.Settings, debug.BuildSetting{Key: "-race", Value: "true"}))
+	list := exec.Command("go", "list", race, "-deps", "-export", "-f", "{{.ImportPath}}={{.Export}}", ".")
 	list.Dir, list.Stderr = top+folder, t.Output()
 	listed, err := list.Output()
 	rig.Must(t, err)
