@@ -1,0 +1,273 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/script"
+	"github.com/redlock/redlock/internal/sim/check"
+)
+
+// A kind is a kind of lock.
+type kind string
+
+const (
+	mutex      kind = "Mutex"
+	multiMutex kind = "MultiMutex"
+	readMutex  kind = "ReadMutex"
+	semaphore  kind = "Semaphore"
+)
+
+// labelPrefix and a call's id make its label, by which the simulator knows its values on the nodes.
+const labelPrefix = ":@"
+
+// A request is what a caller asks for.
+type request struct {
+	kind    kind
+	keys    []string
+	ttl     time.Duration // 0 for the client's
+	once    bool
+	options []redlock.LockOption
+	outer   *call // that it is nested in
+}
+
+// A call is one of Acquire or TryAcquire, and then its lease.
+type call struct {
+	request
+	client *client
+	id     int
+	asked  time.Duration
+	grants []grant
+	holds  []check.Hold // for each key; of those that it borrows, only the fence is set
+	lease  *redlock.Lease
+	err    error
+	// over is when, by the client's clock, it was seen to need its keys no longer.
+	over time.Time
+}
+
+// A grant is what the nodes know of one key of one attempt.
+type grant struct {
+	key, value string
+	sentTo     [5]bool
+	confirmed  [5]time.Duration // when each node last gave it a vote that may count
+}
+
+func (c *call) grantOf(args *script.Args) *grant {
+	for i := len(c.grants) - 1; i >= 0; i-- {
+		if g := &c.grants[i]; g.value == args.Value && g.key == args.Key.Name {
+			return g
+		}
+	}
+	c.grants = append(c.grants, grant{key: args.Key.Name, value: args.Value})
+	return &c.grants[len(c.grants)-1]
+}
+
+func (c *call) holdOf(key string) *check.Hold {
+	if i := slices.Index(c.keys, key); i >= 0 {
+		return &c.holds[i]
+	}
+	return nil
+}
+
+func (c *call) void(key string, at time.Duration) {
+	if h := c.holdOf(key); h != nil {
+		h.Void = min(h.Void, at)
+	}
+}
+
+// acquire makes a call. It has a lease unless it has an error.
+func (c *client) acquire(ctx context.Context, r request) *call {
+	c.awaitResume()
+	if r.ttl == 0 {
+		r.ttl = c.ttl
+	}
+	call := &call{request: r, client: c, id: len(c.calls), asked: c.now(), holds: make([]check.Hold, len(r.keys))}
+	c.calls = append(c.calls, call)
+	options := append(r.options[:len(r.options):len(r.options)], redlock.WithTTL(r.ttl), redlock.WithLabel(labelPrefix[1:]+strconv.Itoa(call.id)))
+	var lock *redlock.Lock
+	var permits int
+	switch r.kind {
+	case mutex:
+		lock = c.lib.Mutex(r.keys[0], options...)
+	case multiMutex:
+		lock = c.lib.MultiMutex(r.keys, options...)
+	case readMutex:
+		lock, permits = c.lib.ReadMutex(r.keys[0], options...), check.Readers
+	case semaphore:
+		lock, permits = c.lib.Semaphore(r.keys[0], c.permits, options...), c.permits
+	}
+	for i, key := range r.keys {
+		call.holds[i] = check.Hold{Call: call.id, Client: c.id, Key: key, Permits: permits, Asked: call.asked, Void: check.Never}
+	}
+	if c.tracing() {
+		c.tracef("%v, call %d: asks for %s%q, with a TTL of %v", c, call.id, r.kind, r.keys, r.ttl)
+	}
+
+	take := lock.Acquire
+	if r.once {
+		take = lock.TryAcquire
+	}
+	c.mu.Unlock()
+	lease, err := take(ctx)
+	c.mu.Lock()
+	if call.lease, call.err = lease, err; err == nil {
+		call.begin()
+	} else {
+		call.fail()
+	}
+	return call
+}
+
+func (c *call) fail() {
+	w := c.client
+	c.over = w.clock.mono()
+	w.totals.add(outcomes, "Calls that gave up", 1)
+	if w.tracing() {
+		w.tracef("%v, call %d: %v", w, c.id, c.err)
+	}
+	known := c.outer != nil && errors.Is(c.err, redlock.ErrLost)
+	for _, err := range []error{redlock.ErrBusy, redlock.ErrNoQuorum, redlock.ErrClosed, context.Canceled, context.DeadlineExceeded} {
+		known = known || errors.Is(c.err, err)
+	}
+	w.expect(knownErrors, known, "call %d: %v", c.id, c.err)
+}
+
+func (c *call) borrows(key string) bool { return c.outer != nil && c.outer.holdOf(key) != nil }
+
+// begin records a lease that has just been returned.
+func (c *call) begin() {
+	w, now, fresh := c.client, c.client.now(), false
+	w.open, w.held = append(w.open, c), w.held+1
+	for i := range c.holds {
+		h := &c.holds[i]
+		h.From, h.To = now, now
+		if h.Permits == 0 {
+			h.Fence, _ = redlock.Fence(c.lease.Context(), h.Key) // a lease that is already over has none
+		}
+		switch {
+		case !c.borrows(h.Key):
+			fresh, w.history.Holds = true, append(w.history.Holds, h)
+			w.mix(h.Fence + int64(now))
+			c.checkFence(h)
+		case h.Fence != 0:
+			w.expect(sameFence, h.Fence == c.outer.holdOf(h.Key).Fence, "call %d has another fence than its outer lease", c.id)
+		}
+	}
+	if w.tracing() {
+		w.tracef("%v, call %d: HOLDS %s%q, with fence %d, until %v", w, c.id, c.kind, c.keys, c.holds[0].Fence, w.clock.trueTime(c.lease.Until()))
+	}
+	if !fresh {
+		w.totals.add(outcomes, "Re-entries", 1)
+		return
+	}
+	w.acquisitions++
+	w.totals.add(kinds, string(c.kind), 1)
+	if len(c.keys) == 1 { // of several, one may be lost at any instant
+		if err := c.lease.Err(); errors.Is(err, redlock.ErrLost) {
+			w.expect(validOnReturn, false, "call %d: %v", c.id, err)
+		} else {
+			w.report.Applied[validOnReturn]++
+		}
+	}
+}
+
+// checkFence keeps fences far below 2^53: no clock that may count is two days ahead.
+func (c *call) checkFence(h *check.Hold) {
+	w := c.client
+	if h.Fence > dawn+(2*day).Microseconds() || h.Fence < 0 {
+		w.expect(saneFences, false, "%v, which is absurd", h)
+	} else if h.Fence != 0 {
+		w.report.Applied[saneFences]++
+	}
+}
+
+// end records that the lease was valid until a time, unless it has ended already.
+func (c *call) end(at time.Duration) {
+	w := c.client
+	i := slices.Index(w.open, c)
+	if i < 0 {
+		return
+	}
+	w.open, w.held, c.over = slices.Delete(w.open, i, i+1), w.held-1, w.clock.mono()
+	for i := range c.holds {
+		h := &c.holds[i]
+		if c.borrows(h.Key) {
+			c.outer.prolong(h.Key, at)
+		} else {
+			c.prolong(h.Key, at)
+		}
+	}
+}
+
+// prolong records that a key was relied on until a time. A majority must have vouched for that.
+func (c *call) prolong(key string, until time.Duration) {
+	w, h := c.client, c.holdOf(key)
+	h.To = max(h.To, until)
+	vouched := longAgo
+	for _, g := range c.grants {
+		times := g.confirmed[:w.nodeCount]
+		if slices.Sort(times); g.key == key && times[w.nodeCount-w.quorum()] > 0 {
+			vouched = max(vouched, times[w.nodeCount-w.quorum()])
+		}
+	}
+	// The node's clock may be the fast one.
+	if h.To <= vouched+scale(c.ttl, 1/(1+0.49*w.drift)) {
+		w.report.Applied[backedByQuorum]++
+	} else {
+		w.expect(backedByQuorum, false, "%v, with a TTL of %v, though no majority that may vote has confirmed it since %v", h, c.ttl, max(vouched, 0))
+	}
+}
+
+// hold keeps the lease for a time, unless its context ends or the workload does. A loss must be prompt.
+func (c *call) hold(d time.Duration) {
+	w := c.client
+	w.sleepUnless(d, c.lease.Context().Done(), w.stopping)
+	w.awaitResume()
+	if errors.Is(c.lease.Err(), redlock.ErrLost) && w.troubled < c.asked {
+		// Timers are on the true time, and so late for a fast clock.
+		late := w.clock.mono().Sub(c.lease.Until())
+		w.expect(noticeOfLoss, late < 20*ms, "call %d learnt of its loss %v late", c.id, late)
+	}
+}
+
+func (c *call) extend() (err error) {
+	w := c.client
+	w.awaitResume()
+	w.outside(func() { err = c.lease.Extend(w.ctx) })
+	w.tracef("%v, call %d: Extend says %v", w, c.id, err)
+	return err
+}
+
+// abandon stops using the lease without releasing it.
+func (c *call) abandon() {
+	w := c.client
+	w.awaitResume()
+	c.end(min(w.now(), w.clock.trueTime(c.lease.Until())))
+}
+
+func (c *call) release() error {
+	w := c.client
+	c.abandon()
+	if w.tracing() {
+		w.tracef("%v, call %d: releases; it was valid until %v", w, c.id, c.holds[0].To)
+	}
+	w.mu.Unlock()
+	err := c.lease.Release()
+	w.mu.Lock()
+	if err != nil {
+		w.tracef("%v, call %d: %v", w, c.id, err)
+		w.totals.add(outcomes, "Leases that were lost or closed", 1)
+	}
+	return err
+}
+
+func (c *client) forceRelease(key string) (err error) {
+	c.awaitResume()
+	c.outside(func() { err = c.lib.ForceRelease(c.ctx, key) })
+	c.tracef("%v: ForceRelease(%q) says %v", c, key, err)
+	return err
+}

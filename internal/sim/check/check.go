@@ -1,0 +1,125 @@
+package check
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Judge adds its verdicts on the history to a report.
+func (h *History) Judge(r *Report) {
+	var keys []string
+	byKey := make(map[string][]*Hold)
+	for _, hold := range h.Holds {
+		if byKey[hold.Key] == nil {
+			keys = append(keys, hold.Key)
+		}
+		byKey[hold.Key] = append(byKey[hold.Key], hold)
+	}
+	for _, key := range keys {
+		judgeOverlaps(r, byKey[key])
+		h.judgeFences(r, byKey[key])
+	}
+	h.judgeWrites(r)
+}
+
+func judgeOverlaps(r *Report, holds []*Hold) {
+	var inside []*Hold
+	for _, next := range holds {
+		if next.To < next.From {
+			continue
+		}
+		// A holder that leaves at the moment when the next enters has not met it: a message takes time.
+		inside = slices.DeleteFunc(inside, func(h *Hold) bool { return h.To <= next.From })
+		rule := Exclusion
+		if next.Permits != 0 && next.Permits != Readers {
+			rule = Permits
+		}
+		r.Applied[rule]++
+		if rivalOf(next, inside, -1) != nil {
+			if rival := rivalOf(next, inside, next.From); rival != nil && next.Void > next.From {
+				r.Fail(rule, next.From, "%v, beside %v", next, rival)
+			} else {
+				r.Excused[rule]++
+			}
+		}
+		inside = append(inside, next)
+	}
+}
+
+// rivalOf returns a holder that should have kept next out, leaving aside those that were void by the given time.
+func rivalOf(next *Hold, inside []*Hold, at time.Duration) *Hold {
+	others := 0
+	for _, h := range inside {
+		if h.Void <= at {
+			continue
+		}
+		if others++; h.Permits != next.Permits || others >= next.Permits {
+			return h
+		}
+	}
+	return nil
+}
+
+// settledAt is a time such that all who had the key before it must have lower fences. A holder that had lost its key
+// before it heard of its grant may be older than it seems.
+func settledAt(h *Hold) time.Duration {
+	if h.Void <= h.From {
+		return h.Asked
+	}
+	return h.From
+}
+
+func (h *History) judgeFences(r *Report, holds []*Hold) {
+	holds = slices.DeleteFunc(slices.Clone(holds), func(h *Hold) bool { return h.Fence == 0 })
+	// highest[i] is the highest fence up to holds[i]. Only a fence that fails to top it needs a search.
+	highest := make([]int64, len(holds))
+	for i, next := range holds {
+		r.Applied[RisingFences]++
+		if highest[i] = next.Fence; i == 0 || next.Fence > highest[i-1] {
+			continue
+		}
+		highest[i] = highest[i-1]
+		excused := 0
+		for j := i - 1; j >= 0 && highest[j] >= next.Fence; j-- {
+			earlier := holds[j]
+			if earlier.Fence < next.Fence || earlier.Fence > next.Fence && earlier.From >= settledAt(next) {
+				continue
+			}
+			if !h.mayFall(earlier, next) {
+				r.Fail(RisingFences, next.From, "%v, after %v", next, earlier)
+				excused = 0
+				break
+			}
+			excused = 1
+		}
+		r.Excused[RisingFences] += excused
+	}
+}
+
+// mayFall reports whether counters were lost between two holders, with no margin to make up for it.
+func (h *History) mayFall(a, b *Hold) bool {
+	from, to := min(a.Asked, b.Asked), max(a.From, b.From)
+	return slices.ContainsFunc(h.Losses, func(l Loss) bool {
+		return from <= l.At && l.At <= to && (l.Unguarded || h.Skewed <= to)
+	})
+}
+
+func (h *History) judgeWrites(r *Report) {
+	byAccount := make(map[string][]*Hold)
+	for _, w := range h.Writes {
+		r.Applied[NoLostUpdate]++
+		writers := byAccount[w.Hold.Key]
+		byAccount[w.Hold.Key] = append(writers, w.Hold)
+		if w.Read == len(writers) {
+			continue
+		}
+		// Only the very same fence can defeat the store.
+		if lost := writers[len(writers)-1]; lost != w.Hold && lost.Fence == w.Hold.Fence && h.mayFall(lost, w.Hold) {
+			r.Excused[NoLostUpdate]++
+		} else {
+			r.Fail(NoLostUpdate, w.Hold.From, "%v overwrote %v", w.Hold, lost)
+		}
+	}
+	slices.SortStableFunc(r.Violations, func(a, b Violation) int { return cmp.Compare(a.At, b.At) })
+}

@@ -1,0 +1,144 @@
+package sim
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/redisnode"
+	"github.com/redlock/redlock/internal/seam"
+)
+
+// A client is one process that uses the library.
+type client struct {
+	*world
+	id     int
+	lib    *redlock.Client
+	ctx    context.Context
+	cancel context.CancelFunc
+	maxTTL time.Duration
+	clock  *clock
+	links  []*link
+	open   []*call // its leases
+
+	resumed  chan struct{} // nil unless it is paused
+	troubled time.Duration // the end of its last pause, or the last step of its clock
+	dead     bool          // nothing more leaves it
+	// suspends says that its clocks may part by a suspend, and so never by a step: one could hide the other.
+	suspends bool
+}
+
+func (c *client) String() string { return fmt.Sprintf("client %d", c.id) }
+
+type envOption struct {
+	redlock.Option
+	change func(*seam.Env)
+}
+
+func (o envOption) ChangeEnv(env *seam.Env) { o.change(env) }
+
+// openClient starts a client whose wall clock is off by so much, on sound links.
+func (w *world) openClient(maxTTL, skew time.Duration) *client {
+	c := &client{world: w, id: len(w.opened), maxTTL: maxTTL, suspends: w.chance(0.5), troubled: longAgo}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.clock = &clock{epoch: w.epoch, rate: w.rate(w.drift)}
+	c.clock.step(skew - c.clock.skew())
+	w.opened, w.longestTTL = append(w.opened, c), max(w.longestTTL, maxTTL)
+
+	var addrs []string
+	for _, n := range w.nodes {
+		addrs = append(addrs, fmt.Sprintf("node%d.invalid:6379", n.index))
+		c.links = append(c.links, &link{world: w, client: c, node: n, troubled: longAgo, answered: longAgo, eraSeen: longAgo})
+	}
+	options := []redlock.Option{
+		envOption{redlock.WithLogger(slog.New(slog.DiscardHandler)), c.changeEnv},
+		redlock.WithPrefix(w.prefix), redlock.WithTTL(w.ttl), redlock.WithMaxTTL(maxTTL),
+		redlock.WithNodeTimeout(w.timeout), redlock.WithDriftFactor(w.drift),
+	}
+	if w.durable {
+		options = append(options, redlock.WithoutQuarantine())
+	}
+	var err error
+	if c.lib, err = redlock.Open(addrs, options...); err != nil {
+		panic(err)
+	}
+	w.tracef("%v opens, with a MaxTTL of %v, and a clock that is off by %v and runs at %.4f", c, maxTTL, skew, c.clock.rate)
+	return c
+}
+
+func (c *client) changeEnv(env *seam.Env) {
+	var mu sync.Mutex
+	source, connected := rand.NewPCG(c.Uint64(), c.Uint64()), 0
+	env.Now = c.clock.read
+	env.Random = func() (random [16]byte) {
+		mu.Lock()
+		defer mu.Unlock()
+		binary.LittleEndian.PutUint64(random[:], source.Uint64())
+		binary.LittleEndian.PutUint64(random[8:], source.Uint64())
+		return random
+	}
+	env.Connect = func(_ redisnode.Address, config redisnode.Config) redisnode.Node {
+		l := c.links[connected]
+		l.config, connected = config, connected+1
+		return l
+	}
+}
+
+// awaitResume comes before all that a client does to the world, or learns from it.
+func (c *client) awaitResume() {
+	for c.resumed != nil {
+		resumed := c.resumed
+		c.outside(func() { <-resumed })
+	}
+}
+
+func (c *client) pause(d time.Duration, isSuspend bool) {
+	c.tracef("%v stops for %v", c, d)
+	c.resumed, c.troubled = make(chan struct{}), c.now()+d
+	c.clock.pause()
+	c.sleep(d)
+	c.clock.resume(isSuspend)
+	close(c.resumed)
+	c.resumed = nil
+}
+
+// crash kills the client. Its leases count until their validity ends.
+func (c *client) crash() {
+	c.tracef("%v crashes", c)
+	for len(c.open) > 0 {
+		c.open[0].end(c.clock.trueTime(c.open[0].lease.Until()))
+	}
+	c.dead = true
+	c.close()
+}
+
+func (c *client) close() {
+	c.cancel()
+	c.outside(func() { c.lib.Close() })
+}
+
+// isSound reports whether the client has run, and reached a majority that can vote, from a time until now.
+func (c *client) isSound(since time.Duration) bool {
+	sound := 0
+	for _, l := range c.links {
+		if l.isSound(since) {
+			sound++
+		}
+	}
+	return sound >= c.quorum() && c.troubled+2*c.timeout < since && c.ctx.Err() == nil
+}
+
+// reachOnly gives the weather to each link but those to some nodes.
+func (c *client) reachOnly(nodes []*node, rest weather) {
+	for _, l := range c.links {
+		l.weather = rest
+	}
+	for _, n := range nodes {
+		c.links[n.index].weather = weather{}
+	}
+}

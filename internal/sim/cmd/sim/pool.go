@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"reflect"
+	"time"
+
+	"github.com/redlock/redlock/internal/sim"
+)
+
+// longestSeed is the real time after which a seed counts as hung. One takes about a second.
+const longestSeed = 3 * time.Minute
+
+// A process is a running worker.
+type process struct {
+	*exec.Cmd
+	seeds   io.WriteCloser
+	results *json.Decoder
+}
+
+func startProcess(path string, s settings) (*process, error) {
+	p := &process{Cmd: exec.Command(path, "worker", "-only", s.only)}
+	p.Stderr = os.Stderr
+	results, err := p.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if p.seeds, err = p.StdinPipe(); err != nil {
+		return nil, err
+	}
+	p.results = json.NewDecoder(results)
+	return p, p.Start()
+}
+
+func (p *process) simulate(seed uint64) (result sim.Result, err error) {
+	defer time.AfterFunc(longestSeed, func() { _ = p.Process.Kill() }).Stop()
+	if _, err = fmt.Fprintln(p.seeds, seed); err == nil {
+		err = p.results.Decode(&result)
+	}
+	if err != nil {
+		err = fmt.Errorf("its worker crashed or hung: %w", err)
+	}
+	return result, err
+}
+
+type outcome struct {
+	sim.Result
+	compared bool
+	err      error
+}
+
+// runSeeds passes the results of successive seeds to take, in order, until it returns false. So what take sees
+// does not depend on the number of workers. It returns the processor time of the workers.
+func runSeeds(path string, s settings, first uint64, take func(outcome) bool) (cpu time.Duration, err error) {
+	idle := make(chan *process, s.workers)
+	for range s.workers {
+		p, err := startProcess(path, s)
+		if err != nil {
+			return 0, err
+		}
+		idle <- p
+		defer func() {
+			_ = p.Process.Kill() // it may be in a seed that nobody wants
+			_ = p.Wait()
+			cpu += p.ProcessState.UserTime() + p.ProcessState.SystemTime()
+		}()
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	pending := make(chan chan outcome, 8*s.workers)
+	go func() {
+		for seed := first; ; seed++ {
+			done := make(chan outcome, 1)
+			select {
+			case pending <- done:
+			case <-ctx.Done():
+				return
+			}
+			p := <-idle
+			go func() {
+				done <- p.judge(seed, s.twice != 0 && seed%s.twice == 0)
+				idle <- p
+			}()
+		}
+	}()
+	for seed := first; ; seed++ {
+		o := <-<-pending
+		if o.err != nil {
+			return 0, fmt.Errorf("seed %d: %w\nreplay it with: %s", seed, o.err, s.replayCommand(seed))
+		}
+		if !take(o) {
+			return 0, nil
+		}
+	}
+}
+
+// judge runs a seed, and if asked to runs it again as a replay would: in a new process.
+func (p *process) judge(seed uint64, twice bool) (o outcome) {
+	if o.Result, o.err = p.simulate(seed); o.err != nil || !twice {
+		return o
+	}
+	fresh, err := startProcess(p.Path, settings{only: p.Args[len(p.Args)-1]})
+	if err != nil {
+		return outcome{err: err}
+	}
+	again, err := fresh.simulate(seed)
+	_ = fresh.seeds.Close() // which ends it
+	_ = fresh.Wait()
+	if o.compared, o.err = true, err; err == nil && !reflect.DeepEqual(o.Result, again) {
+		o.err = fmt.Errorf("two runs differ, with digests %016x and %016x", o.Digest, again.Digest)
+	}
+	return o
+}

@@ -1,0 +1,69 @@
+package sim
+
+// A lane is a series of faults that do not overlap each other.
+type lane int
+
+const (
+	nodeLane lane = iota
+	networkLane
+	clientLane
+	laneCount
+)
+
+// A fault breaks something, waits, and heals it. Those with a story of their own also check its outcome.
+type fault struct {
+	name   string
+	lane   lane
+	strike func(*world)
+
+	leastNodes        int
+	needsQuarantine   bool
+	needsSettledNodes bool // that all vote
+}
+
+var faults = []fault{
+	{name: "restart-empty", strike: (*world).restartEmpty, needsQuarantine: true},
+	{name: "restart-from-snapshot", strike: (*world).restartFromSnapshot, needsQuarantine: true},
+	{name: "restart-with-all-data", strike: (*world).restartWithAllData},
+	{name: "rolling-restart", strike: (*world).rollingRestart, needsQuarantine: true, leastNodes: 3},
+	{name: "failover", strike: (*world).failOver, needsQuarantine: true},
+	{name: "frozen-node", strike: (*world).freezeNodes},
+	{name: "replaced-server", strike: (*world).replaceServers, needsQuarantine: true},
+	{name: "boot-with-clock-behind", strike: (*world).bootWithClockBehind, needsQuarantine: true},
+	{name: "node-clock-back", strike: (*world).setClocksBack},
+	{name: "node-clock-forward", strike: (*world).setClocksForward, needsSettledNodes: true},
+	{name: "slot-move", strike: (*world).moveSlots, needsSettledNodes: true},
+	{name: "absurd-counter", strike: (*world).corruptCounters, leastNodes: 3},
+	{name: "32-bit-server", strike: (*world).narrowServers},
+
+	{name: "absurd-client-clock", strike: (*world).absurdClientClock},
+	{name: "longer-max-ttl", strike: (*world).longerMaxTTL, needsQuarantine: true, needsSettledNodes: true, leastNodes: 3},
+	{name: "dead-holder-clock-behind", strike: (*world).deadHolderClockBehind, needsQuarantine: true, needsSettledNodes: true},
+	{name: "waiters-on-minority", strike: (*world).waitersOnMinority, needsSettledNodes: true, leastNodes: 3},
+	{name: "waiters-in-order", strike: (*world).waitersInOrder, needsSettledNodes: true},
+	{name: "force-on-bare-majority", strike: (*world).forceOnBareMajority, needsSettledNodes: true},
+	{name: "abandoned-nested-lease", strike: (*world).abandonNestedLease, needsSettledNodes: true},
+
+	{name: "partition", lane: networkLane, strike: (*world).partition},
+	{name: "shifting-majorities", lane: networkLane, strike: (*world).shiftMajorities, leastNodes: 3},
+	{name: "lost-messages", lane: networkLane, strike: onSomeLinks(func(p float64) weather { return weather{lostRequest: p / 2, lostReply: p / 2} })},
+	{name: "lost-replies", lane: networkLane, strike: onSomeLinks(func(p float64) weather { return weather{lostReply: p} })},
+	{name: "reset-connections", lane: networkLane, strike: onSomeLinks(func(p float64) weather { return weather{reset: p} })},
+	{name: "slow-links", lane: networkLane, strike: onSomeLinks(func(p float64) weather { return weather{slowed: p} })},
+	{name: "late-requests", lane: networkLane, strike: onSomeLinks(func(p float64) weather { return weather{lateRequest: p} })},
+
+	{name: "client-paused", lane: clientLane, strike: (*world).pauseClient},
+	{name: "client-suspended", lane: clientLane, strike: (*world).suspendClient},
+	{name: "client-crashed", lane: clientLane, strike: func(w *world) { w.replaceClient((*client).crash) }},
+	{name: "client-closed", lane: clientLane, strike: func(w *world) { w.replaceClient((*client).close) }},
+	{name: "client-clock-step", lane: clientLane, strike: (*world).stepClientClock},
+	{name: "force-release", lane: clientLane, strike: (*world).forceHeldKey},
+}
+
+// FaultNames lists what [Options.Only] may name.
+func FaultNames() (names []string) {
+	for _, f := range faults {
+		names = append(names, f.name)
+	}
+	return names
+}

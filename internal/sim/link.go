@@ -1,0 +1,231 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/redlock/redlock/internal/redisnode"
+	"github.com/redlock/redlock/internal/sim/simredis"
+)
+
+// A link is the network between one client and one node. To the library it is the node.
+type link struct {
+	*world
+	client *client
+	node   *node
+	config redisnode.Config
+	weather
+
+	troubled   time.Duration // when the last fault on it had its last effect
+	answered   time.Duration // when the last reply came
+	era        int           // the node's, at that time
+	eraSeen    time.Duration // when the first reply of that era came
+	sawThrough *disguise
+	// Of the last request that ran:
+	ran   time.Duration
+	young bool // whether its process was one that must not vote
+}
+
+// weather is what is wrong with a link. The numbers are chances, for each message.
+type weather struct {
+	refused             bool
+	lostRequest, reset  float64
+	lostReply           float64
+	lateRequest, slowed float64
+}
+
+var (
+	errRefused = errors.New("connection refused")
+	errReset   = errors.New("connection reset")
+	errTimeout = errors.New("i/o timeout")
+)
+
+func (l *link) Links(judge redisnode.Judge) []redisnode.Link {
+	inner := redisnode.NewServerLink(l.config, judge, func() redisnode.Conn { return &conn{link: l} })
+	return []redisnode.Link{watchedLink{inner, l}}
+}
+
+func (*link) Servers() ([]redisnode.Server, error) { return nil, errors.ErrUnsupported }
+
+func (*link) Close() error { return nil }
+
+// strikes draws whether a fault hits one message.
+func (l *link) strikes(chance float64) bool {
+	if chance == 0 || !l.chance(chance) {
+		return false
+	}
+	l.troubled = max(l.troubled, l.now()+2*l.timeout)
+	return true
+}
+
+// delay is how long one message takes.
+func (l *link) delay() time.Duration {
+	d := l.between(l.latency/4, l.latency)
+	if l.strikes(l.slowed) {
+		d += l.between(0, l.timeout)
+	}
+	return d
+}
+
+// isSound reports whether the node has been in reach, and able to vote for this client, from a time until now.
+func (l *link) isSound(since time.Duration) bool {
+	n := l.node
+	return l.weather == weather{} && max(l.troubled, n.troubled) < since && l.era == n.era && l.eraSeen+l.quarantine() < since
+}
+
+// A conn reaches one process. It has one request at a time, and breaks at its first failure, so it keeps their
+// order; but one that timed out may still arrive, after those of later conns.
+type conn struct {
+	*link
+	process *process
+	opened  time.Duration
+	err     error
+}
+
+func (c *conn) Eval(_ context.Context, command []any) (reply any, err error) {
+	request := simredis.NewRequest(command)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.client.awaitResume(); c.err == nil {
+		reply, c.err = c.roundTrip(request)
+		c.client.awaitResume()
+	}
+	if c.err != nil {
+		return nil, c.err
+	}
+	return reply, nil
+}
+
+func (c *conn) roundTrip(request simredis.Request) (any, error) {
+	sent := c.now()
+	timeOut := func() (any, error) {
+		c.sleep(sent + c.timeout - c.now())
+		return nil, errTimeout
+	}
+	if c.process == nil {
+		c.process, c.opened = c.node.process, sent
+	}
+	switch {
+	case c.client.dead:
+		return nil, errReset
+	case c.strikes(c.lostRequest):
+		return timeOut()
+	case c.refused || c.process == nil:
+		c.troubled = max(c.troubled, sent+2*c.timeout)
+		c.sleep(c.latency)
+		return nil, errRefused
+	}
+
+	travel := max(c.node.frozenUntil-sent, 0) + c.delay()
+	if c.strikes(c.lateRequest) {
+		travel += c.between(c.timeout, c.timeout+2*c.maxTTL)
+	}
+	if travel >= c.timeout {
+		c.lastLate, c.troubled = max(c.lastLate, sent+travel), max(c.troubled, sent+travel)
+		c.spawn(nil, func() {
+			c.sleep(travel)
+			if c.process == c.node.process {
+				c.tracef("a request of %v, sent at %v, reaches %v", c.client, sent, c.node)
+				_, _ = c.run(request) // nobody waits for the reply
+			}
+		})
+		return timeOut()
+	}
+	if c.sleep(travel); c.process != c.node.process {
+		return nil, errReset
+	}
+	reply, err := c.run(request)
+	era := c.node.era
+	c.ran, c.young = c.now(), c.now()-c.process.forgot < scale(c.client.maxTTL, 1-c.drift)
+
+	travel = c.delay()
+	if c.strikes(c.lostReply) || c.now()+travel >= sent+c.timeout {
+		return timeOut()
+	}
+	if c.sleep(travel); c.strikes(c.reset) || c.client.dead {
+		return nil, errReset
+	}
+	if c.answered = c.now(); c.era != era {
+		c.era, c.eraSeen = era, c.now()+c.timeout // its session may be from the era before
+	}
+	return reply, err
+}
+
+func (c *conn) run(request simredis.Request) (any, error) {
+	c.node.meet(c.link)
+	c.scripts++
+	c.mix(int64(c.now()) + int64(len(request.Args)))
+	reply, err := c.engine.Eval(&c.process.Server, request)
+	if err != nil {
+		c.expect(soundScript, false, "%v: %v", c.node, err)
+	}
+	return reply, err
+}
+
+// Close ends a session. One that went well, of a client that knows better, has told the server of its disguise.
+func (c *conn) Close() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if d := c.sawThrough; d != nil && c.err == nil && c.process.disguise == d && c.opened > d.since {
+		d.exposed = true
+	}
+	return nil
+}
+
+// A subscription is a connection that waits for wake-ups.
+type subscription struct {
+	*link
+	channel  string
+	messages chan message
+	broken   chan struct{}
+}
+
+type message struct {
+	text string
+	due  time.Duration
+}
+
+func (s *subscription) send(text string) {
+	if s.refused || s.strikes(max(s.lostRequest, s.lostReply)) {
+		return
+	}
+	select {
+	case s.messages <- message{text, s.now() + s.delay()}:
+	default: // Redis drops a subscriber that is far behind, too
+	}
+}
+
+func (l *link) Subscribe(ctx context.Context, channel string, confirmed func(), receive func(string)) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.sleep(2 * l.latency)
+	l.client.awaitResume()
+	p := l.node.process
+	if p == nil || l.refused || l.lostRequest == 1 || l.client.dead {
+		return errRefused
+	}
+	s := &subscription{l, channel, make(chan message, 64), make(chan struct{})}
+	p.subscriptions = append(p.subscriptions, s)
+	defer func() {
+		p.subscriptions = slices.DeleteFunc(p.subscriptions, func(o *subscription) bool { return o == s })
+	}()
+
+	for confirmed(); ; {
+		var m message
+		l.outside(func() {
+			select {
+			case m = <-s.messages:
+			case <-s.broken:
+			case <-ctx.Done():
+			}
+		})
+		if m.text == "" {
+			return errReset
+		}
+		l.sleep(m.due - l.now())
+		l.client.awaitResume()
+		receive(m.text)
+	}
+}

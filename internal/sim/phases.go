@@ -1,0 +1,169 @@
+package sim
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"testing/synctest"
+	"time"
+
+	"github.com/redlock/redlock/internal/sim/simredis"
+)
+
+// start makes the nodes, and sets the clients to work.
+func (w *world) start() {
+	for i := range w.nodeCount {
+		n := &node{world: w, index: i, rate: w.rate(w.drift), offset: w.between(-time.Second, time.Second), troubled: longAgo, overlong: map[string]bool{}}
+		n.boot(simredis.Data{}, w.longUptime())
+		w.nodes = append(w.nodes, n)
+	}
+	for range w.clientCount {
+		w.clients = append(w.clients, w.hire())
+	}
+	w.spawn(nil, w.tick)
+}
+
+func (w *world) longUptime() time.Duration {
+	return w.between(time.Minute, pick(w.random, 30*time.Minute, 100*day))
+}
+
+// hire opens a client that runs the workload.
+func (w *world) hire() *client {
+	c := w.openClient(w.maxTTL, w.between(-w.skew, w.skew))
+	c.startWorkers()
+	return c
+}
+
+// scriptsPerCollection keeps the garbage to some megabytes.
+const scriptsPerCollection = 1500
+
+// tick follows the drift of the clients' clocks, and has the garbage collected at moments that repeat.
+func (w *world) tick() {
+	for collected := 0; !w.stopped; w.sleep(20 * ms) {
+		w.noteClientClocks()
+		if w.options.Collect != nil && w.scripts > collected+scriptsPerCollection {
+			collected = w.scripts
+			w.outside(synctest.Wait)
+			w.options.Collect()
+		}
+	}
+}
+
+func (w *world) noteClientClocks() {
+	for _, c := range w.opened {
+		if skew := c.clock.skew(); c.ctx.Err() == nil && skew < day {
+			w.noteClock(skew)
+		}
+	}
+}
+
+// storm strikes with the plan's faults: one at a time in each lane, and the lanes at once.
+func (w *world) storm() {
+	var lanes sync.WaitGroup
+	for lane := range laneCount {
+		choices := slices.DeleteFunc(slices.Clone(w.faults), func(f *fault) bool { return f.lane != lane })
+		w.spawn(&lanes, func() {
+			for w.sleep(w.between(0, w.duration/3)); len(choices) > 0 && w.now() < w.duration; w.sleep(w.between(0, 2*w.maxTTL)) {
+				w.strike(pick(w.random, choices...))
+			}
+		})
+	}
+	w.sleep(w.duration)
+	w.outside(lanes.Wait)
+}
+
+func (w *world) strike(f *fault) {
+	if f.needsSettledNodes {
+		w.settle()
+	}
+	// A fault does most harm to a lease that lasts, so one often waits for that.
+	if w.lingerers = w.IntN(3); w.lingerers > 0 {
+		for end := w.now() + w.maxTTL; w.lingerers > 0 && w.now() < end; {
+			w.sleep(w.between(0, 10*ms))
+		}
+	}
+	w.tracef("FAULT %s", f.name)
+	if w.totals.add(strikes, f.name, 1); w.held > 0 {
+		w.totals.add(strikesOnHeld, f.name, 1)
+	}
+	f.strike(w)
+	w.tracef("end of %s", f.name)
+}
+
+// settle waits until every node votes for a new client. Only the nodes' own lane may call it.
+func (w *world) settle() {
+	if !w.unsettled {
+		return
+	}
+	// Some quarantines begin only when a client finds the node changed.
+	w.sleep(w.timeout)
+	scout := w.openClient(w.maxTTL, 0)
+	scout.lookAround()
+	scout.close()
+	w.sleep(w.quarantine())
+	w.unsettled = false
+}
+
+// lookAround has the client hear from every node.
+func (c *client) lookAround() {
+	c.outside(func() { _, _ = c.lib.Inspect(c.ctx, "anything") })
+}
+
+// calm ends the workload, once all faults are healed, and checks that locking resumes and leaves nothing behind.
+func (w *world) calm() {
+	w.tracef("the faults are over")
+	w.stopped = true
+	close(w.stopping)
+	w.sleep(max(w.lastLate-w.now(), 0) + 2*w.timeout)
+	for _, c := range w.clients {
+		c.lookAround()
+	}
+	w.settle()
+
+	// Holders may have died, and waiters too.
+	patience := 2*w.maxTTL + 2*time.Second + w.patience()
+	if w.clocksMoved {
+		patience += 30 * time.Second
+	}
+	done := make(chan struct{})
+	w.spawn(nil, func() {
+		w.outside(w.workers.Wait)
+		close(done)
+	})
+	deadline := w.now() + patience + 10*time.Second
+	w.sleepUnless(deadline-w.now(), done, nil)
+	if w.expect(progress, w.now() < deadline, "callers still wait, long after the last fault"); w.now() >= deadline {
+		return
+	}
+
+	const when = "after the faults"
+	for _, c := range w.clients {
+		c.mustPass(w.freshRequest(), w.patience(), when)
+	}
+	newcomer := w.openClient(w.maxTTL, 0)
+	newcomer.mustPass(w.freshRequest(), 0, when)
+	newcomer.mustPass(request{kind: multiMutex, keys: slices.Concat(accountNames[:w.accountCount], vaultNames)}, 2*patience, when)
+	w.sleep(4*w.latency + 2*w.timeout)
+	w.checkLeftovers(func(key string) bool {
+		return slices.Contains(w.calls[len(w.calls)-1].keys, strings.TrimPrefix(key, w.prefix))
+	})
+
+	w.sleep(scale(2*w.longestTTL+w.timeout+1200*ms, 1+w.drift))
+	w.checkLeftovers(func(key string) bool {
+		return !strings.HasSuffix(key, "}fence") && !strings.HasSuffix(key, "}promoted") && !strings.HasSuffix(key, "}since")
+	})
+}
+
+func (w *world) checkLeftovers(mustBeGone func(key string) bool) {
+	for _, n := range w.nodes {
+		left := slices.DeleteFunc(n.process.Keys(), func(key string) bool { return !mustBeGone(key) || n.overlong[key] })
+		w.expect(noLeftovers, len(left) == 0, "%v still has %q", n, left)
+	}
+}
+
+func (w *world) shutDown() {
+	for _, c := range w.opened {
+		c.close()
+	}
+	w.outside(w.goroutines.Wait)
+}

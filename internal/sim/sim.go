@@ -1,0 +1,58 @@
+// Package sim runs the real client and the real Lua on virtual time, over a faulty network, and checks what
+// happens. All of a run follows from its seed. docs/testing.md describes the method and the command.
+package sim
+
+import (
+	"io"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/redlock/redlock/internal/sim/check"
+	"github.com/redlock/redlock/internal/sim/simredis"
+)
+
+// Options say how to run a seed.
+type Options struct {
+	// Only names the faults to strike with. If it is empty, the seed draws its own.
+	Only  []string
+	Trace io.Writer // nil for none
+	// Collect is called now and then while every goroutine of the run is blocked. It may be nil.
+	Collect func()
+}
+
+// A Result is what came of one seed.
+type Result struct {
+	Seed       uint64
+	Totals     Totals
+	Violations []check.Violation
+	// Digest sums up when each request ran, and each lease.
+	Digest uint64
+}
+
+// Run simulates one seed. It must have a testing/synctest bubble to itself, and the engine too.
+func Run(engine *simredis.Engine, seed uint64, options Options) Result {
+	w := &world{
+		options: options, engine: engine, epoch: time.Now(), random: random{rand.New(rand.NewPCG(seed, 0))},
+		report: check.NewReport(), totals: Totals{}, history: check.History{Skewed: check.Never},
+		accounts: make(map[string]*account), stopping: make(chan struct{}),
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.plan = drawPlan(w.random, options.Only)
+	w.tracef("seed %d: %v", seed, w.plan)
+
+	w.start()
+	w.storm()
+	w.calm()
+	w.shutDown()
+
+	w.history.Judge(w.report)
+	w.sumUp()
+	return Result{seed, w.totals, w.report.Violations, w.digest}
+}
+
+// ReplayCommand returns the command that prints a seed's trace.
+func ReplayCommand(seed uint64) string {
+	return "go run ./internal/sim/cmd/sim replay -seed " + strconv.FormatUint(seed, 10)
+}

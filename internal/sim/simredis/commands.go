@@ -1,0 +1,168 @@
+package simredis
+
+import (
+	"cmp"
+	"strconv"
+
+	lua "github.com/yuin/gopher-lua"
+)
+
+// A call is one command under way, with its arguments after the name.
+type call struct {
+	*Server
+	engine *Engine
+	args   []string
+}
+
+// commands has all that a script may call. Each replies as redis.pcall does. To add one, list it here, and
+// in the differential test.
+var commands = map[string]func(call) lua.LValue{
+	"DEL": call.del, "EXISTS": call.exists, "GET": call.get, "SET": call.set,
+	"PEXPIRE": call.pexpire, "PEXPIREAT": call.pexpireat, "PTTL": call.pttl,
+	"INFO": call.info, "PUBLISH": call.publish, "TIME": call.time,
+	"SADD": call.sadd, "SISMEMBER": call.sismember,
+	"ZADD": call.zadd, "ZCARD": call.zcard, "ZRANGE": call.zrange, "ZREM": call.zrem, "ZSCORE": call.zscore,
+	"ZREMRANGEBYLEX": call.zremrangebylex, "ZREMRANGEBYSCORE": call.zremrangebyscore,
+}
+
+const (
+	wrongType  = "WRONGTYPE Operation against a key holding the wrong kind of value"
+	notInteger = "ERR value is not an integer or out of range"
+)
+
+// small saves an allocation for most integer replies.
+var small = [...]lua.LValue{lua.LNumber(0), lua.LNumber(1)}
+
+func integer[T int | int64](n T) lua.LValue {
+	if n == 0 || n == 1 {
+		return small[n]
+	}
+	return lua.LNumber(n)
+}
+
+func (c call) fail(text string) lua.LValue { return c.engine.tagged("err", text) }
+
+func (c call) exists() lua.LValue {
+	n := 0
+	for _, key := range c.args {
+		if c.find(key) != nil {
+			n++
+		}
+	}
+	return integer(n)
+}
+
+func (c call) del() lua.LValue {
+	n := 0
+	for _, key := range c.args {
+		if c.find(key) != nil {
+			delete(c.Data, key)
+			n++
+		}
+	}
+	return integer(n)
+}
+
+func (c call) get() lua.LValue {
+	switch e := c.find(c.args[0]); {
+	case e == nil:
+		return lua.LFalse
+	case e.Type != String:
+		return c.fail(wrongType)
+	default:
+		return lua.LString(e.Text)
+	}
+}
+
+func (c call) set() lua.LValue {
+	var expiry int64
+	var onlyNew, wantsOld bool
+	for i := 2; i < len(c.args); i++ {
+		switch option := c.args[i]; option {
+		case "NX":
+			onlyNew = true
+		case "GET":
+			wantsOld = true
+		case "PX", "PXAT":
+			i++
+			var err error
+			if expiry, err = strconv.ParseInt(c.args[i], 10, 64); err != nil {
+				return c.fail(notInteger)
+			} else if expiry <= 0 {
+				return c.fail("ERR invalid expire time in 'set' command")
+			}
+			if option == "PX" {
+				expiry += c.millis()
+			}
+		default:
+			return c.fail("ERR the simulated SET has no option " + option)
+		}
+	}
+	e, reply := c.find(c.args[0]), c.engine.ok
+	switch {
+	case wantsOld:
+		if reply = c.get(); e != nil && (e.Type != String || onlyNew) {
+			return reply
+		}
+	case onlyNew && e != nil:
+		return lua.LFalse
+	}
+	if e == nil {
+		e = new(Entry)
+		c.Data[c.args[0]] = e
+	}
+	*e = Entry{Text: c.args[1], Expiry: expiry}
+	return reply
+}
+
+func (c call) pexpire() lua.LValue   { return c.expireAfter(c.millis()) }
+func (c call) pexpireat() lua.LValue { return c.expireAfter(0) }
+
+func (c call) expireAfter(base int64) lua.LValue {
+	millis, err := strconv.ParseInt(c.args[1], 10, 64)
+	if err != nil {
+		return c.fail(notInteger)
+	}
+	e := c.find(c.args[0])
+	if e == nil {
+		return integer(0)
+	}
+	if e.Expiry = base + millis; e.Expiry <= c.millis() {
+		delete(c.Data, c.args[0])
+	}
+	return integer(1)
+}
+
+func (c call) pttl() lua.LValue {
+	switch e := c.find(c.args[0]); {
+	case e == nil:
+		return integer(-2)
+	case e.Expiry == 0:
+		return integer(-1)
+	default:
+		return integer(e.Expiry - c.millis())
+	}
+}
+
+func (c call) time() lua.LValue {
+	reply := c.engine.state.CreateTable(2, 0)
+	reply.RawSetInt(1, lua.LString(strconv.FormatInt(c.micros/1e6, 10)))
+	reply.RawSetInt(2, lua.LString(strconv.FormatInt(c.micros%1e6, 10)))
+	return reply
+}
+
+func (c call) info() lua.LValue {
+	if c.args[0] == "server" {
+		uptime := c.micros/1e6 - c.Started/1e6 // Redis subtracts whole seconds
+		return lua.LString("redis_mode:standalone\r\nrun_id:" + c.RunID + "\r\nuptime_in_seconds:" + strconv.FormatInt(uptime, 10) + "\r\n")
+	}
+	former := cmp.Or(c.FormerReplID, "0000000000000000000000000000000000000000")
+	return lua.LString("role:master\r\nmaster_replid:" + c.ReplID + "\r\nmaster_replid2:" + former + "\r\n")
+}
+
+func (c call) publish() lua.LValue {
+	if c.Publish != nil {
+		c.Publish(c.args[0], c.args[1])
+	}
+	return integer(0)
+}

@@ -1,0 +1,183 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redlock/redlock"
+)
+
+// These faults play out schedules that chance seldom finds. They have clients of their own, which other faults
+// spare, and the workload goes on around them.
+
+func (w *world) extra() *client { return w.openClient(w.maxTTL, 0) }
+
+// others returns the nodes that are not among some.
+func (w *world) others(some []*node) []*node {
+	return slices.DeleteFunc(slices.Clone(w.nodes), func(n *node) bool { return slices.Contains(some, n) })
+}
+
+// rivalOf is a request that a lease of r keeps out.
+func rivalOf(r request) request { return request{kind: mutex, keys: r.keys[:1]} }
+
+// absurdClientClock has a client whose clock is years ahead use the accounts. The nodes' clocks stand in for its own.
+func (w *world) absurdClientClock() {
+	c := w.openClient(w.maxTTL, w.between(2*365*day, 150*365*day))
+	defer c.close()
+	for range 8 {
+		for _, n := range w.nodes {
+			w.noteClock(n.skew())
+		}
+		if call := c.acquire(c.ctx, request{kind: mutex, keys: []string{w.account()}}.within(w.ttl/4)); call.err == nil {
+			call.update(call.work)
+			_ = call.release()
+		}
+	}
+}
+
+// longerMaxTTL restarts a majority under a lease that outlasts the other clients' quarantine. A rival that hears
+// the rest must stay out.
+func (w *world) longerMaxTTL() {
+	long := w.maxTTL + 4*time.Second
+	if w.longestTTL < long {
+		w.longestTTL, w.unsettled = long, slices.ContainsFunc(w.nodes, func(n *node) bool { return n.era > 0 })
+		w.settle()
+	}
+	holder, rival, r := w.openClient(long, 0), w.extra(), w.freshRequest()
+	defer holder.close()
+	defer rival.close()
+	if w.chance(0.5) {
+		rival.lookAround()
+	}
+	r.ttl = long
+	held := holder.mustGet(r, w.patience(), "with a longer MaxTTL")
+	if held == nil {
+		return
+	}
+	w.sleep(w.between(4*w.latency, w.ttl))
+	w.restart(w.majority(), startEmpty)
+	w.sleep(w.between(0, w.maxTTL+time.Second))
+	if call := rival.acquire(rival.ctx, rivalOf(r).within(long)); call.err == nil {
+		_ = call.release()
+	}
+	_ = held.release()
+}
+
+// deadHolderClockBehind leaves the key of a dead holder, and the place of a dead waiter, under clocks an hour behind.
+func (w *world) deadHolderClockBehind() {
+	holder, waiter, r := w.extra(), w.extra(), w.freshRequest()
+	if holder.mustGet(r, w.patience(), "on settled nodes") == nil {
+		return
+	}
+	if w.chance(0.5) {
+		w.spawn(nil, func() { waiter.acquire(waiter.ctx, rivalOf(r)) })
+	}
+	w.sleep(20 * w.latency)
+	waiter.crash()
+	holder.crash()
+	w.restart(pick(w.random, w.majority(), w.nodes), func(n *node, old *process) { n.promote(old, old.Snapshot(), -time.Hour) })
+
+	heir := w.extra()
+	defer heir.close()
+	heir.mustPass(rivalOf(r), w.quarantine()+w.ttl+w.patience(), "after its holder died and clocks fell behind")
+}
+
+// waitersOnMinority has a crowd wait on the one node that a client with a bare majority cannot do without.
+func (w *world) waitersOnMinority() {
+	majority, r := w.majority(), request{kind: mutex, keys: []string{w.freshKey()}}
+	var crowd []*client
+	for range 8 {
+		c := w.extra()
+		c.reachOnly(majority[:1], weather{lostRequest: 1})
+		crowd = append(crowd, c)
+		w.spawn(nil, func() { c.acquire(c.ctx, r) })
+		w.sleep(w.between(0, w.timeout/2))
+	}
+	c := w.extra()
+	c.reachOnly(majority, w.cutOff())
+	c.mustPass(r, 2*time.Second+2*w.patience(), "while others wait on a minority")
+	for _, c := range append(crowd, c) {
+		c.close()
+	}
+}
+
+// waitersInOrder has clients whose clocks agree arrive one after another.
+func (w *world) waitersInOrder() {
+	holder, r := w.extra(), w.freshRequest()
+	defer holder.close()
+	held := holder.mustGet(r, w.patience(), "on settled nodes")
+	if held == nil {
+		return
+	}
+	var waiters sync.WaitGroup
+	var served []int
+	for i := range 3 {
+		w.spawn(&waiters, func() {
+			c := w.extra()
+			defer c.close()
+			if call := c.mustGet(rivalOf(r), 2*w.patience(), "in line"); call != nil {
+				served = append(served, i)
+				_ = call.release()
+			}
+		})
+		w.sleep(w.between(20*w.latency, 100*ms))
+	}
+	_ = held.release()
+	w.outside(waiters.Wait)
+	w.expect(fairness, slices.IsSorted(served), "the waiters for %q were served in the order %v", r.keys[0], served)
+}
+
+// forceOnBareMajority forces a lease off a majority that shares only one node with the lease's own.
+func (w *world) forceOnBareMajority() {
+	holder, operator, majority, r := w.extra(), w.extra(), w.majority(), w.freshRequest()
+	defer holder.close()
+	defer operator.close()
+	holder.reachOnly(majority, weather{refused: true})
+	operator.reachOnly(append(w.others(majority), majority[0]), weather{refused: true})
+	r.ttl, r.options = w.maxTTL, []redlock.LockOption{redlock.WithoutRenewal()}
+	held := holder.mustGet(r, w.patience(), "on a bare majority")
+	if held == nil {
+		return
+	}
+	err := operator.forceRelease(r.keys[0])
+	w.expect(progress, err == nil, "ForceRelease on a majority: %v", err)
+	w.healAfter(10*w.latency, []*client{holder})
+	if w.sleep(100 * ms); w.chance(0.3) { // until the holder tries the other nodes again
+		err = held.extend()
+		w.expect(forcedIsLost, errors.Is(err, redlock.ErrLost), "Extend of call %d says %v", held.id, err)
+	}
+	err = held.release()
+	w.expect(forcedIsLost, errors.Is(err, redlock.ErrLost), "Release of call %d says %v", held.id, err)
+}
+
+// abandonNestedLease loses a nested lease to WithMaxHold, and never releases it. The key that it borrowed must expire.
+func (w *world) abandonNestedLease() {
+	c, rival, r := w.extra(), w.extra(), request{kind: mutex, keys: []string{w.freshKey()}}
+	defer c.close()
+	defer rival.close()
+	outer := c.mustGet(r, w.patience(), "on settled nodes")
+	if outer == nil {
+		return
+	}
+	inner := c.acquire(context.WithoutCancel(outer.lease.Context()), request{
+		kind: multiMutex, keys: []string{r.keys[0], w.freshKey()}, outer: outer,
+		options: []redlock.LockOption{redlock.WithMaxHold(w.between(10*ms, w.ttl))},
+	})
+	if inner.err != nil {
+		return
+	}
+	if w.chance(0.5) {
+		_ = outer.release()
+		outer.over = time.Time{} // the nested lease still needs the key
+	}
+	w.sleep(w.ttl + w.ttl/10)
+	inner.abandon()
+	if outer.over.IsZero() {
+		_ = outer.release()
+		outer.over = c.clock.mono()
+	}
+	rival.mustPass(r, w.ttl+w.patience(), "after the last lease on it was lost")
+}

@@ -1,0 +1,90 @@
+package sim
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Totals are counts, by column and then by row. Those of any seeds add up.
+type Totals map[string]map[string]int64
+
+// The columns.
+const (
+	kinds         = "Acquisitions"
+	outcomes      = "Count"
+	seedsByNodes  = "Seeds"
+	byNodes       = "Their acquisitions"
+	strikes       = "Strikes"
+	strikesOnHeld = "While a lease was held"
+	applied       = "Applied"
+	excused       = "Excused"
+	violated      = "Violations"
+)
+
+func (t Totals) add(column, row string, n int64) {
+	if t[column] == nil {
+		t[column] = make(map[string]int64)
+	}
+	t[column][row] += n
+}
+
+// Add adds other to t.
+func (t Totals) Add(other Totals) {
+	for column, rows := range other {
+		for row, n := range rows {
+			t.add(column, row, n)
+		}
+	}
+}
+
+func (t Totals) sum(column string) (sum int64) {
+	for _, n := range t[column] {
+		sum += n
+	}
+	return sum
+}
+
+// Acquisitions counts the leases that came from the nodes. A re-entry is not one.
+func (t Totals) Acquisitions() int64 { return t.sum(kinds) }
+
+// Violations counts the breaches of any rule that had no excuse.
+func (t Totals) Violations() int64 { return t.sum(violated) }
+
+func (w *world) sumUp() {
+	t, nodes := w.totals, strconv.Itoa(w.nodeCount)
+	t.add(seedsByNodes, nodes, 1)
+	t.add(byNodes, nodes, int64(w.acquisitions))
+	t.add(outcomes, "Script calls", int64(w.scripts))
+	t.add(outcomes, "Virtual seconds", int64(w.now().Seconds()))
+	for rule, n := range w.report.Applied {
+		t.add(applied, string(rule), int64(n))
+		t.add(excused, string(rule), int64(w.report.Excused[rule]))
+	}
+	for _, v := range w.report.Violations {
+		t.add(violated, string(v.Rule), 1)
+	}
+}
+
+// Markdown returns the totals as tables.
+func (t Totals) Markdown() string {
+	return t.table("Lock", kinds) + fmt.Sprintf("| In all | %d |\n\n", t.Acquisitions()) + strings.Join([]string{
+		t.table("Nodes", seedsByNodes, byNodes), t.table("Outcome", outcomes),
+		t.table("Fault", strikes, strikesOnHeld), t.table("Check", applied, excused, violated),
+	}, "\n")
+}
+
+func (t Totals) table(heading string, columns ...string) string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "| %s | %s |\n|---|%s\n", heading, strings.Join(columns, " | "), strings.Repeat("--:|", len(columns)))
+	for _, row := range slices.Sorted(maps.Keys(t[columns[0]])) {
+		fmt.Fprintf(&b, "| %s |", row)
+		for _, column := range columns {
+			fmt.Fprintf(&b, " %d |", t[column][row])
+		}
+		b.WriteByte('\n')
+	}
+	return b.String()
+}

@@ -1,0 +1,113 @@
+package sim
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/redlock/redlock/internal/redisnode"
+	"github.com/redlock/redlock/internal/script"
+)
+
+// A watchedLink sees what a client asks of a node, and what the node answers.
+type watchedLink struct {
+	redisnode.Link
+	link *link
+}
+
+func (w watchedLink) Exchange(ops []*script.Op, answers []redisnode.Answer) (bool, error) {
+	l := w.link
+	l.mu.Lock()
+	for _, op := range ops {
+		l.watchRequest(op)
+	}
+	l.mu.Unlock()
+
+	sent, err := w.Link.Exchange(ops, answers)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i, op := range ops {
+		if err == nil {
+			l.watchAnswer(op, &answers[i])
+		}
+		if l.tracing() {
+			l.tracef("    %v, %v: %s", l.client, l.node, describe(op, &answers[i], err))
+		}
+	}
+	return sent, err
+}
+
+func (l *link) watchRequest(op *script.Op) {
+	if op.Verb != script.Acquire && op.Verb != script.Renew && op.Verb != script.Repair {
+		return
+	}
+	c := l.callOf(op.Args.Value)
+	c.grantOf(op.Args).sentTo[l.node.index] = true
+	if op.Verb == script.Acquire {
+		return
+	}
+	// A request may wait in its queue for a node timeout.
+	if c.over.IsZero() || l.client.clock.mono().Sub(c.over) <= l.timeout {
+		l.report.Applied[noOrphanRenewal]++
+	} else {
+		l.expect(noOrphanRenewal, false, "%q is renewed on %v, though no lease of call %d is valid", op.Args.Key.Name, l.node, c.id)
+	}
+}
+
+func (l *link) watchAnswer(op *script.Op, a *redisnode.Answer) {
+	switch {
+	case a.Err == nil:
+		l.report.Applied[soundScript]++
+	case !strings.Contains(a.Err.Error(), "used up"):
+		l.expect(soundScript, false, "%v: %s", l.node, describe(op, a, nil))
+	}
+	if (op.Verb == script.Acquire || op.Verb == script.Renew) && a.Err == nil && a.Number > 0 && !l.young {
+		l.callOf(op.Args.Value).grantOf(op.Args).confirmed[l.node.index] = l.ran
+	}
+}
+
+// callOf returns the call that a lock value is of, by its label, or nil for any other text.
+func (w *world) callOf(value string) *call {
+	_, label, _ := strings.Cut(value, labelPrefix)
+	if id, err := strconv.Atoi(label); err == nil {
+		return w.calls[id]
+	}
+	return nil
+}
+
+// void notes that a value's hold on a key has no guarantee from now on.
+func (w *world) void(value, key string) {
+	if c := w.callOf(value); c != nil {
+		c.void(key, w.now())
+	}
+}
+
+var verbNames = map[script.Verb]string{
+	script.Acquire: "acquire", script.WriteBack: "write back", script.Renew: "renew", script.Repair: "repair",
+	script.Release: "release", script.Force: "force", script.Join: "join", script.Leave: "leave", script.Inspect: "inspect",
+	'K': "peek", 'C': "clean",
+}
+
+func describe(op *script.Op, a *redisnode.Answer, err error) string {
+	text := fmt.Sprintf("%s %q", verbNames[op.Verb], op.Args.Key.Name)
+	if token, label, ours := strings.Cut(strings.TrimPrefix(op.Args.Value, "redlock:"), labelPrefix); ours {
+		text += fmt.Sprintf(" for call %s (%.4s)", label, token)
+	}
+	switch {
+	case err != nil:
+		return text + ": " + err.Error()
+	case a.Err != nil:
+		text += ": " + a.Err.Error()
+	case a.Number == 0:
+		text += ": no"
+	case a.Number == 1:
+		text += ": yes"
+	default:
+		text += fmt.Sprintf(": yes, %d", a.Number)
+	}
+	if a.Eligibility.Err != nil {
+		text += ", in quarantine"
+	}
+	return text
+}
