@@ -54,6 +54,9 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 	}
 	defer d.inFlight.Release(int64(len(a.keys)))
 
+	if err := a.awaitMajority(ctx); err != nil {
+		return nil, err
+	}
 	start := d.now()
 	proposal, err := start.proposal()
 	if err != nil {
@@ -77,6 +80,26 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 		d.release(&g.token, nil)
 	}
 	return a.grants[:won], err
+}
+
+// awaitMajority checks that a majority is back, if it has been failing. An acquire would hold the key on the
+// other nodes for a node timeout, and a few such callers would keep it from those who do reach a majority.
+func (a *attempt) awaitMajority(ctx context.Context) error {
+	d, key := a.dispatcher, &a.keys[0]
+	if len(d.nodes) == 1 || d.reachesMajority(key) {
+		return nil
+	}
+	peek := script.Op{Verb: script.Peek, Args: &script.Args{Key: key, Mode: a.lock.mode}}
+	r := d.newRound(peek, acquireRule, d.now(), d.nodeTimeout).awaited()
+	d.send(d.everyNode(), r)
+	verdict, err := d.await(ctx, r)
+	if err == nil && verdict == noQuorum {
+		err = d.failure(r)
+	}
+	if err != nil {
+		a.stoppedBy = r
+	}
+	return err
 }
 
 func (a *attempt) ask(start instant, proposal int64) {

@@ -40,6 +40,8 @@ func validity(ttl time.Duration, drift float64) time.Duration {
 	return ttl - time.Duration(float64(ttl)*drift) - expiryPrecision
 }
 
+func roundUp(d, unit time.Duration) time.Duration { return (d + unit - 1).Truncate(unit) }
+
 // maxProposal falls in the year 2219. It leaves 2^50 fences below 2^53, where Lua, JSON and
 // JavaScript begin to lose digits.
 const maxProposal = 1<<53 - 1<<50

@@ -59,8 +59,8 @@ func TestQuarantineOutlastsTheTTLDespiteWholeSeconds(t *testing.T) {
 	for ttl, want := range map[time.Duration]time.Duration{
 		shortestTTL: 2 * time.Second, time.Second: 2 * time.Second, 1001 * time.Millisecond: 3 * time.Second,
 	} {
-		if got := restartQuarantine(ttl); got != want {
-			t.Errorf("restartQuarantine(%v) = %v, want %v", ttl, got, want)
+		if got := restartQuarantine(ttl) + time.Second; got != want {
+			t.Errorf("with a MaxTTL of %v a server votes at an uptime of %v, want %v", ttl, got, want)
 		}
 	}
 }

@@ -67,6 +67,17 @@ func (d *dispatcher) isClosed() bool {
 
 func (d *dispatcher) everyNode() nodeSet { return only(len(d.nodes)) - 1 }
 
+// reachesMajority reports whether a majority of the nodes answered when they were last asked.
+func (d *dispatcher) reachesMajority(key *script.Key) bool {
+	reached := 0
+	for _, n := range d.nodes {
+		if !n.isFailing(key) {
+			reached++
+		}
+	}
+	return reached >= majority(len(d.nodes))
+}
+
 // newRound prepares a round that ends one node timeout after start, or sooner if limit says so.
 func (d *dispatcher) newRound(op script.Op, rule rule, start instant, limit time.Duration) *round {
 	r := &round{op: op, rule: rule, start: start, deadline: start.mono.Add(min(limit, d.nodeTimeout))}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/go-multierror"
 
@@ -25,7 +26,7 @@ var (
 	ErrLost = errors.New("redlock: lease lost")
 	// ErrNotHeld means that a lease is already released, or that the context has no such lease.
 	ErrNotHeld = errors.New("redlock: lock not held")
-	// ErrInvalid means a bad argument, which the text names with the remedy. Nothing was sent.
+	// ErrInvalid means a bad argument, which the text names with the remedy. No lock was changed.
 	ErrInvalid = errors.New("redlock: invalid argument")
 	// ErrClosed means that the client is closed.
 	ErrClosed = errors.New("redlock: client closed")
@@ -106,6 +107,12 @@ var errNilContext = invalid("the context is nil; pass context.Background()")
 // keyError says why one of the errors above applies to a key.
 func keyError(kind error, key, why string) error {
 	return fmt.Errorf("%w: %s %s", kind, quote(key), why)
+}
+
+// tooYoung is the quarantine of a server of this age, for another client's longer TTL.
+func tooYoung(age, longerTTL time.Duration) error {
+	return fmt.Errorf("%w: it may have forgotten a lock of another client, whose TTL of up to %v is above this client's MaxTTL; "+
+		"it votes in about %v; give all clients the same WithMaxTTL", ErrQuarantined, longerTTL, (longerTTL - age + time.Second).Truncate(time.Second))
 }
 
 func busy(lock *script.Args) error {

@@ -9,11 +9,21 @@ import (
 
 // ForceRelease takes key from whoever holds it now: a writer, all readers or permit holders, or
 // another library. It returns nil once a majority has let go, and also if the key was free. It first
-// asks the nodes who holds the key, and spares whoever reaches them later.
+// asks the nodes who holds the key, and spares whoever reaches them later. It also deletes the
+// lock's companion keys where they are damaged. If the key holds a value of another type than a string,
+// it learns that from the nodes, leaves the key alone and returns [ErrInvalid].
 //
 // The old holder learns of it at its next renewal, with [ErrLost]. Until then it believes that it
 // has the lock, and only the fence protects the store. After [ErrNoQuorum], some nodes may have let go.
 func (c *Client) ForceRelease(ctx context.Context, key string) error {
+	k, err := c.newKey(key)
+	if err == nil {
+		err = c.ready(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	c.dispatcher.notify(c.dispatcher.everyNode(), script.Op{Verb: script.Clean, Args: &script.Args{Key: &k}}, nil)
 	found, err := c.inspect(ctx, key, forceRule)
 	if err != nil {
 		return err

@@ -2,9 +2,11 @@ package redlock
 
 import (
 	"container/heap"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/waitq"
 )
 
@@ -26,6 +28,7 @@ type keeper struct {
 	*config
 	dispatcher *dispatcher
 	lines      *waitq.Lines
+	ttls       *ttlsInUse
 	reporter   *reporter
 	kick       chan struct{}
 
@@ -70,6 +73,13 @@ func (g *grant) takenAway() error {
 
 // adopt starts to look after new grants.
 func (k *keeper) adopt(grants []*grant) {
+	// The MaxTTL goes with the next request to each node, and the first renewal would be too late. A peek
+	// is a request that does nothing.
+	if len(grants) > 0 && k.ttls.holding(k.now.mono()) {
+		for _, g := range grants {
+			k.dispatcher.notify(k.dispatcher.everyNode(), g.op(script.Peek, 0), nil)
+		}
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, g := range grants {
@@ -125,6 +135,14 @@ func (k *keeper) endGrantLocked(g *grant, why error) {
 	k.forgetRenewalLocked(g)
 	for _, lease := range g.leases {
 		k.loseLeaseLocked(lease, why)
+	}
+}
+
+// endIfOrphanedLocked ends a grant whose leases are all over, and leaves its key to expire or to their
+// release: their work may still be running.
+func (k *keeper) endIfOrphanedLocked(g *grant) {
+	if len(g.leases) > 0 && !slices.ContainsFunc(g.leases, func(l *Lease) bool { return l.err == nil }) {
+		k.endGrantLocked(g, g.leases[0].err)
 	}
 }
 

@@ -36,7 +36,8 @@ func (k *keeper) newLease(ctx context.Context, lock *lockSpec) *Lease {
 
 // Context returns the context for the work under the lock. It is a child of the one that the lease
 // was acquired with, and it also ends when the lease does, with [Lease.Err] as its [context.Cause].
-// It carries the lease, for [Fence] and for nested acquires.
+// It carries the lease, for [Fence] and for nested acquires. [Lease.Release] ends it before asking the
+// nodes, so after a loss that only the release finds, the cause is [ErrNotHeld] and Err is [ErrLost].
 //
 // Cancellation only tells the work to stop. The lease is renewed until it is released, because the
 // work may still be running.
@@ -46,9 +47,9 @@ func (l *Lease) Context() context.Context { return &l.ctx }
 // over, it is never in the future.
 func (l *Lease) Until() time.Time { return l.keeper.validUntil(l) }
 
-// Err returns nil while the lease is good, and then for ever an error that matches [ErrLost],
-// [ErrClosed] or, after a clean release, [ErrNotHeld]. It reads the clock and does no I/O, so it is
-// right at once after a pause.
+// Err returns nil while the lease is good, and then an error that matches [ErrLost], [ErrClosed] or,
+// after a clean release, [ErrNotHeld]. Only a release that finds the lease lost changes that error again.
+// It reads the clock and does no I/O, so it is right at once after a pause.
 func (l *Lease) Err() error { return l.keeper.checkLease(l) }
 
 // Extend renews the lease now, in one round, so that it is valid for nearly a whole TTL again. It
@@ -178,7 +179,7 @@ func (k *keeper) endLeaseLocked(l *Lease, err error) {
 }
 
 // loseLeaseLocked ends a lease one of whose grants is over. Its other keys stop renewing too, except
-// those that it borrowed: they are still their lenders'.
+// those that it borrowed and that another lease still needs.
 func (k *keeper) loseLeaseLocked(l *Lease, why error) {
 	if l.err != nil {
 		return
@@ -188,6 +189,8 @@ func (k *keeper) loseLeaseLocked(l *Lease, why error) {
 	for _, r := range l.refs {
 		if r.lender == nil {
 			k.endGrantLocked(r.grant, why)
+		} else {
+			k.endIfOrphanedLocked(r.grant)
 		}
 	}
 }
@@ -233,6 +236,8 @@ func (k *keeper) dropRefsLocked(l *Lease) (unused []*grant) {
 		if r.dropLocked(l) {
 			k.endGrantLocked(r.grant, errReleased)
 			unused = append(unused, r.grant)
+		} else {
+			k.endIfOrphanedLocked(r.grant)
 		}
 	}
 	return unused

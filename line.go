@@ -21,7 +21,11 @@ func newLines(d *dispatcher) *waitq.Lines {
 	clientID := fmt.Sprintf("%016d", d.env.Below(1e16))
 	return waitq.New(waitq.Config{
 		ClientID: clientID, Nodes: len(d.nodes), Quorum: majority(len(d.nodes)), Now: d.now.mono, Busy: busy,
-		Notify: func(op script.Op) { d.notify(d.everyNode(), op, nil) },
+		Notify: func(op script.Op) {
+			if op.Verb != script.Join || d.reachesMajority(op.Args.Key) { // see waiter.ask
+				d.notify(d.everyNode(), op, nil)
+			}
+		},
 		Subscribe: func(ctx context.Context, node int, confirmed func(), wake func(string)) bool {
 			return redisnode.IsPermanent(d.nodes[node].redis.Subscribe(ctx, script.Channel(d.prefix, clientID), confirmed, wake))
 		},
@@ -104,7 +108,7 @@ func (w *waiter) lead() (*grant, error) {
 			ready, err = w.sleep()
 		}
 		if !ready && err == nil {
-			ready, err = w.join()
+			ready, err = w.ask(hasQuorum)
 		}
 		if err != nil {
 			return nil, err
@@ -126,14 +130,20 @@ func (w *waiter) try() (*grant, error) {
 	return won[0], nil
 }
 
-// join takes or keeps the head's place on the nodes, and reports whether a majority would grant it the lock.
-func (w *waiter) join() (bool, error) {
+// ask reports whether a majority would grant the head the lock, and takes or keeps its place on the nodes.
+// Without a quorum it takes no place, not even for a moment: on a minority that only holds others up.
+func (w *waiter) ask(hasQuorum bool) (bool, error) {
 	d := w.dispatcher
 	if err := d.inFlight.Acquire(w.waitCtx, 1); err != nil {
 		return false, w.failed(err)
 	}
-	w.lines.Register(w.place)
-	r := d.newRound(script.Op{Verb: script.Join, Args: w.place.Args()}, acquireRule, d.now(), d.nodeTimeout).awaited()
+	op := script.Op{Verb: script.Join, Args: w.place.Args()}
+	if hasQuorum {
+		w.lines.Register(w.place)
+	} else {
+		op = script.Op{Verb: script.Peek, Args: new(*op.Args)} // a copy, since the place may get its ticket meanwhile
+	}
+	r := d.newRound(op, acquireRule, d.now(), d.nodeTimeout).awaited()
 	d.send(d.everyNode(), r)
 	verdict, err := d.await(w.waitCtx, r)
 	d.inFlight.Release(1)

@@ -30,7 +30,6 @@ const (
 
 var (
 	errObsolete = errors.New("was too slow, so the request was not sent")
-	errNeverHad = errors.New("never had this holder's key")
 )
 
 // A node is one voter: a server, a Sentinel group or a whole cluster. It takes rounds, and sooner or
@@ -40,13 +39,15 @@ type node struct {
 	index    int
 	addr     string
 	redis    redisnode.Node
+	ttls     *ttlsInUse
 	reporter *reporter
 	senders  []*sender // one for a server; for a cluster, one for each range of slots
 }
 
-func newNode(config *config, index int, addr string, redis redisnode.Node, clusters *redisnode.Clusters, reporter *reporter) *node {
-	n := &node{config: config, index: index, addr: addr, redis: redis, reporter: reporter}
-	q := &quarantine{config: config, node: index, addr: addr, clusters: clusters, reporter: reporter}
+func newNode(config *config, index int, addr string, redis redisnode.Node, clusters *redisnode.Clusters, ttls *ttlsInUse, reporter *reporter) *node {
+	n := &node{config: config, index: index, addr: addr, redis: redis, ttls: ttls, reporter: reporter}
+	q := &quarantine{config: config, node: index, addr: addr, clusters: clusters, ttls: ttls, reporter: reporter}
+	q.tracker.Drift, q.tracker.Quarantine = config.drift, restartQuarantine(config.maxTTL)
 	limits := batch.Limits{Queued: maxQueued, Batch: script.MaxBatch, Retries: maxRetries, Pause: retryPause}
 	for _, link := range redis.Links(q.judge) {
 		s := &sender{node: n, Link: link}
@@ -56,19 +57,19 @@ func newNode(config *config, index int, addr string, redis redisnode.Node, clust
 	return n
 }
 
-func (n *node) senderFor(r *round) *sender {
-	return n.senders[r.op.Args.Key.Slot*len(n.senders)/script.Slots]
+func (n *node) senderFor(key *script.Key) *sender {
+	return n.senders[key.Slot*len(n.senders)/script.Slots]
 }
 
 // push queues rounds, those of one queue side by side, and calls refuse for each that is not taken.
 func (n *node) push(rounds []*round, refuse func(*round, error)) {
 	if len(rounds) == 1 || len(n.senders) == 1 {
-		n.senderFor(rounds[0]).queue.Push(rounds, refuse)
+		n.senderFor(rounds[0].op.Args.Key).queue.Push(rounds, refuse)
 		return
 	}
 	bySender := make(map[*sender][]*round)
 	for _, r := range rounds {
-		s := n.senderFor(r)
+		s := n.senderFor(r.op.Args.Key)
 		bySender[s] = append(bySender[s], r)
 	}
 	for _, s := range n.senders {
@@ -76,9 +77,12 @@ func (n *node) push(rounds []*round, refuse func(*round, error)) {
 	}
 }
 
+// isFailing reports whether the node failed the last batch of the queue that a key would go to.
+func (n *node) isFailing(key *script.Key) bool { return n.senderFor(key).roundTrip.Load() < 0 }
+
 // overdueAfter is how long after the start of r this node has taken much longer than it usually does.
 func (n *node) overdueAfter(r *round) time.Duration {
-	switch roundTrip := time.Duration(n.senderFor(r).roundTrip.Load()); {
+	switch roundTrip := time.Duration(n.senderFor(r.op.Args.Key).roundTrip.Load()); {
 	case roundTrip < 0:
 		return 0
 	case roundTrip == 0:
@@ -188,6 +192,9 @@ func (s *sender) deliver(r *round, a redisnode.Answer) {
 	switch {
 	case r.op.Verb == script.Acquire && a.Err == nil && a.Number == 0:
 		r.token.markNotAcquiredOn(s.node.index)
+		if ttl := a.LongerTTL(); ttl > 0 {
+			s.node.ttls.refusedFor(ttl)
+		}
 	case r.op.Verb == script.Release && a.Err != nil && !redisnode.IsPermanent(a.Err):
 		s.queue.Retry(r)
 	}

@@ -1,7 +1,9 @@
 package redlock
 
 import (
+	"math"
 	"math/bits"
+	"time"
 
 	"github.com/redlock/redlock/internal/redisnode"
 )
@@ -25,15 +27,20 @@ const (
 	pending       voteKind = iota // no reply yet
 	yes                           // granted, or has the token
 	no                            // busy, or lacks the token
+	neverHad                      // was not asked to release a token, since it cannot have it
 	unavailable                   // cannot vote now: down, failing or in quarantine
 	misconfigured                 // cannot vote until someone mends the set-up
 	duplicate                     // its server has voted as another node
 )
 
 type vote struct {
-	kind   voteKind
-	source redisnode.Source
-	fence  int64 // the counter, in a yes to an acquire
+	kind      voteKind
+	witnesses nodeSet // to hear before a yes to an acquire is trusted
+	source    redisnode.Source
+	fence     int64         // the counter, in a yes to an acquire
+	lead      int64         // by how much that is above the proposal
+	age       time.Duration // for which the server has had its data
+	longerTTL time.Duration // that it knows to be in use
 }
 
 func (v vote) counts() bool { return v.kind == yes || v.kind == no }
@@ -57,21 +64,73 @@ func cast(votes []vote, node int, v vote) {
 	votes[node] = v
 }
 
+// maxLead is how far, in microseconds, one node's fence counter may be ahead of the others'.
+const maxLead = int64(24 * time.Hour / time.Microsecond)
+
+// A screen sets aside the yes votes that the other votes of their round discredit.
+type screen struct {
+	// longerTTL is the longest that any node has told of. A younger server may have forgotten that lock.
+	longerTTL time.Duration
+	// highestLead keeps an absurd counter from being written back to the other nodes, where it would use
+	// up the fences, or make them fall when it is lost. Any majority's highest counter is a safe fence.
+	highestLead int64
+}
+
+func screenOf(votes []vote) screen {
+	s := screen{highestLead: math.MaxInt64}
+	var highest int64
+	for i := range votes {
+		s.longerTTL, highest = max(s.longerTTL, votes[i].longerTTL), max(highest, votes[i].lead)
+	}
+	for i := 0; highest > maxLead && i < len(votes); i++ {
+		if votes[i].kind != yes {
+			continue
+		}
+		limit, above := votes[i].lead+maxLead, 0
+		for j := range votes {
+			if votes[j].kind == yes && votes[j].lead > limit {
+				above++
+			}
+		}
+		// If no majority can do without them, such counters may be behind fences that were handed out.
+		if len(votes)-above >= majority(len(votes)) {
+			s.highestLead = min(s.highestLead, limit)
+		}
+	}
+	return s
+}
+
+func (s screen) isTooYoung(v *vote) bool    { return v.age < s.longerTTL }
+func (s screen) isTooFarAhead(v *vote) bool { return v.lead > s.highestLead }
+
 type tally struct {
-	nodes, yes, no, pending int
-	neverVote               int // no retry can make these vote
+	nodes, yes, no, pending, neverHad int
+	unwitnessed                       int // of the yes votes: one of their witnesses is pending
+	neverVote                         int // no retry can make these vote
 }
 
 func count(votes []vote) tally {
-	t := tally{nodes: len(votes)}
+	t, s := tally{nodes: len(votes)}, screenOf(votes)
+	var unheard nodeSet
 	for i := range votes {
-		switch votes[i].kind {
+		if votes[i].kind == pending {
+			unheard |= only(i)
+		}
+	}
+	t.pending = unheard.size()
+	for i := range votes {
+		switch v := &votes[i]; v.kind {
 		case yes:
-			t.yes++
+			if s.isTooYoung(v) || s.isTooFarAhead(v) {
+				break
+			}
+			if t.yes++; v.witnesses&unheard != 0 {
+				t.unwitnessed++
+			}
 		case no:
 			t.no++
-		case pending:
-			t.pending++
+		case neverHad:
+			t.neverHad++
 		case misconfigured, duplicate:
 			t.neverVote++
 		}
@@ -81,7 +140,7 @@ func count(votes []vote) tally {
 
 // closed is the tally once the pending nodes are given up on. No rule leaves it open.
 func (t tally) closed() tally {
-	t.pending = 0
+	t.pending, t.unwitnessed = 0, 0
 	return t
 }
 
@@ -108,7 +167,7 @@ type rule func(tally) verdict
 func acquireRule(t tally) verdict {
 	quorum, voted := majority(t.nodes), t.yes+t.no
 	switch {
-	case t.yes >= quorum:
+	case t.yes-t.unwitnessed >= quorum:
 		return accepted
 	case voted >= quorum && t.yes+t.pending < quorum:
 		return refused
@@ -140,8 +199,10 @@ func renewRule(t tally) verdict {
 // releaseRule is for a release. Short of a majority either way, it still gives the nodes that
 // keep up their time, so that a program may exit straight after.
 func releaseRule(t tally) verdict {
+	answered := t.yes + t.no
+	t.no += t.neverHad // they lack the token as surely as if they had been asked
 	v := renewRule(t)
-	if t.pending > 0 && (v == noQuorum || v == open && t.yes+t.no >= majority(t.nodes)) {
+	if t.pending > 0 && (v == noQuorum || v == open && answered >= majority(t.nodes)) {
 		return openUntilOverdue
 	}
 	return v
@@ -177,8 +238,9 @@ func oneNodeRule(t tally) verdict {
 // chooseFence returns the fence of an accepted acquire, and whether a majority already has it.
 // A majority that replied with one number is a granting majority by itself, whatever the rest said.
 func chooseFence(votes []vote) (fence int64, settled bool) {
+	s := screenOf(votes)
 	for _, v := range votes {
-		if v.kind != yes {
+		if v.kind != yes || s.isTooFarAhead(&v) {
 			continue
 		}
 		same := 0

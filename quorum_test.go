@@ -27,7 +27,7 @@ func forBallots(t *testing.T, twins bool, check func(ballot) error) {
 				node = random.IntN(nodes)
 			}
 			kinds := []voteKind{yes, yes, yes, no, no, unavailable, misconfigured}
-			b.votes = append(b.votes, vote{kinds[random.IntN(len(kinds))], redisnode.Source{Server: fmt.Sprint("server", node)}, 1 + random.Int64N(3)})
+			b.votes = append(b.votes, vote{kind: kinds[random.IntN(len(kinds))], source: redisnode.Source{Server: fmt.Sprint("server", node)}, fence: 1 + random.Int64N(3)})
 		}
 		if err := check(b); err != nil {
 			t.Fatalf("seed %d, ballot %+v: %v", seed, b, err)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -76,13 +77,17 @@ func Open(urls []string, opts ...Option) (*Client, error) {
 func startClient(config *config, addrs []string, connect func(int, redisnode.Config) redisnode.Node) *Client {
 	reporter := startReporter(config)
 	nodes, clusters := make([]*node, len(addrs)), new(redisnode.Clusters)
+	ttls := &ttlsInUse{config: config, started: make([]time.Time, len(addrs))}
+	nodeConfig := redisnode.Config{Prefix: config.prefix, Timeout: config.nodeTimeout, Announces: ttls.announces, Now: config.env.Now}
+	if config.quarantines {
+		nodeConfig.MaxTTL = config.maxTTL
+	}
 	for i, addr := range addrs {
-		redis := connect(i, redisnode.Config{Prefix: config.prefix, Timeout: config.nodeTimeout, Now: config.env.Now})
-		nodes[i] = newNode(config, i, addr, redis, clusters, reporter)
+		nodes[i] = newNode(config, i, addr, connect(i, nodeConfig), clusters, ttls, reporter)
 	}
 	c := &Client{config: config, dispatcher: newDispatcher(config, nodes)}
 	c.lines = newLines(c.dispatcher)
-	c.keeper = &keeper{config: config, dispatcher: c.dispatcher, lines: c.lines, reporter: reporter, kick: make(chan struct{}, 1)}
+	c.keeper = &keeper{config: config, dispatcher: c.dispatcher, lines: c.lines, ttls: ttls, reporter: reporter, kick: make(chan struct{}, 1)}
 	config.env.OnLines(c.lines)
 
 	c.dispatcher.start(&c.workers)

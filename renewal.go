@@ -100,6 +100,7 @@ func (k *keeper) applyVerdictLocked(r *renewal, v verdict, now instant) {
 	}
 	switch v {
 	case accepted:
+		k.ttls.holding(now.mono)
 		if until := r.round.start.add(validity(g.ttl, k.drift)); until.mono.After(g.until.mono) {
 			g.until, g.renewalErr = until, nil
 		}

@@ -80,6 +80,8 @@ var (
 	errNoToken   = errors.New("does not have this holder's key")
 	errDuplicate = errors.New("is the same server as another node, and counts once; list independent servers")
 	errOutbid    = errors.New("gave no grant that can back this fence")
+	errNeverHad  = errors.New("never had this holder's key")
+	errFarAhead  = errors.New("has a fence counter over a day ahead of the other nodes'; Check, or redlock doctor, has the remedy")
 	errNoReply   = errors.New("has not replied yet")
 )
 
@@ -102,7 +104,7 @@ func (r *round) record(node int, a redisnode.Answer) {
 		r.mu.Unlock()
 		return
 	}
-	cast(r.votes, node, voteIn(a))
+	cast(r.votes, node, r.voteIn(&a))
 	if negative {
 		r.negative |= only(node)
 	}
@@ -127,16 +129,26 @@ func (r *round) record(node int, a redisnode.Answer) {
 	}
 }
 
-func voteIn(a redisnode.Answer) vote {
+func (r *round) voteIn(a *redisnode.Answer) vote {
+	e := &a.Eligibility
+	v := vote{kind: unavailable, longerTTL: max(e.LongerTTL, min(a.LongerTTL(), longestTTL))}
 	switch {
 	case a.Err == nil && a.Number > 0:
-		return vote{kind: yes, source: a.Eligibility.Source, fence: a.Number}
+		v.kind, v.source, v.fence, v.age = yes, e.Source, a.Number, e.Age
+		if r.op.Verb == script.Acquire {
+			v.witnesses, v.lead = nodeSet(e.Witnesses), max(a.Number-r.op.Number, 0)
+		}
 	case a.Err == nil:
-		return vote{kind: no, source: a.Eligibility.Source}
+		v.kind, v.source = no, e.Source
+	case errors.Is(a.Err, errNeverHad):
+		v.kind = neverHad
 	case redisnode.IsPermanent(a.Err):
-		return vote{kind: misconfigured}
+		v.kind = misconfigured
 	}
-	return vote{kind: unavailable}
+	if r.op.Verb != script.Acquire {
+		v.longerTTL = 0 // the quarantine has applied what is on record, and only an acquire hears more
+	}
+	return v
 }
 
 func (r *round) voteOf(node int) vote {
@@ -196,11 +208,18 @@ func (s *snapshot) cause(node int, nodeTimeout time.Duration) error {
 		case !s.verdict.final():
 			return errNoReply
 		}
+	case yes:
+		switch v, screen := &s.votes[node], screenOf(s.votes); {
+		case screen.isTooYoung(v):
+			return tooYoung(v.age, screen.longerTTL)
+		case screen.isTooFarAhead(v):
+			return errFarAhead
+		}
 	case no:
 		if s.verb == script.Renew || s.verb == script.WriteBack {
 			return errNoToken
 		}
-	case unavailable, misconfigured:
+	case neverHad, unavailable, misconfigured:
 		return s.details[node].Err
 	case duplicate:
 		return errDuplicate

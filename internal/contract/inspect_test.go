@@ -153,10 +153,10 @@ func TestInspectGoesByTheMajority(t *testing.T) {
 
 	// Nobody has a majority now, but nobody could get one either.
 	rig.RunOn(t, b.Servers[:1], "DEL", "k")
-	rig.WantError(t, testbed.TryOnce(t.Context(), client.Mutex("k")), redlock.ErrBusy)
 	if status := mustInspect(t, client, "k"); status.State != redlock.StateHeld || status.Label != "" || status.TimeLeft < 2*time.Hour {
 		t.Fatalf("status = %+v; want it held by nobody, until three nodes are free", status)
 	}
+	rig.WantError(t, testbed.TryOnce(t.Context(), client.Mutex("k")), redlock.ErrBusy)
 
 	rig.RunOn(t, b.Servers[:3], "DEL", "k")
 	status := mustInspect(t, client, "k")

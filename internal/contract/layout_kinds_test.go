@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -131,7 +132,7 @@ func TestPlaceOfAnotherVersionIsHonouredAndWoken(t *testing.T) {
 	waitSubscribers(bed, 1)
 
 	lease := testbed.Acquire(t, lock)
-	const lapsed, live = "1600000000000000" + client + "1600000001200", ticket + "9999999999999"
+	lapsed, live := "1600000000000000"+client+"1600000001200", fmt.Sprint(ticket, time.Now().Add(25*time.Second).UnixMilli())
 	rig.RunOn(t, bed.Servers, "ZADD", line, 0, lapsed, 0, live)
 	rig.Must(t, lease.Release())
 	if message := rig.Receive(t, wakeUps.Channel()); message.Payload != ticket {

@@ -224,7 +224,8 @@ func TestCrowdOnASemaphoreListsItsPermitsOncePerBatch(t *testing.T) {
 	}
 	rig.Must(t, crowd.Wait())
 
-	// Each grant reads the last expiry with ZRANGE, as does each renewal; the rest list the permits.
+	// Each grant reads the last expiry with ZRANGE, and so does each batch, once, to correct it for
+	// the clock. The rest list the permits.
 	calls := func(command string) (n int) {
 		stats, err := bed.Servers[0].Info("Commandstats", "cmdstat_"+command)
 		rig.Must(t, err)
@@ -232,7 +233,8 @@ func TestCrowdOnASemaphoreListsItsPermitsOncePerBatch(t *testing.T) {
 		rig.Must(t, err)
 		return n
 	}
-	if listings, batches := calls("zrange")-calls("pexpireat"), scriptCalls(bed); listings > batches {
+	batches := scriptCalls(bed)
+	if listings := calls("zrange") - calls("pexpireat") - batches; listings > batches {
 		t.Errorf("the permits were listed %d times in %d batches", listings, batches)
 	}
 }

@@ -29,6 +29,13 @@ func (s singleShot) split(n int) (entries []any, identity any, err error) {
 	return script.Split(s.Val(), n)
 }
 
+// isRedirect reports whether a shard did not run a command, because another has its slot.
+func isRedirect(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	_, ask := redis.IsAskError(err)
+	return moved || ask
+}
+
 func parseAnswer(entry any, e Eligibility) Answer {
 	a := Answer{script.ParseReply(entry), e}
 	if a.Err != nil {

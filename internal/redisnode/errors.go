@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/redlock/redlock/internal/script"
 )
 
 type permanentError struct{ error }
@@ -52,7 +54,7 @@ func classify(err error) error {
 			return permanentError{fmt.Errorf("%w; %s", err, r.remedy)}
 		}
 	}
-	if unknownCommand || redis.IsAuthError(err) ||
+	if _, damaged := errors.AsType[script.DamagedError](err); damaged || unknownCommand || redis.IsAuthError(err) ||
 		containsAny(text, "without any password configured", "DB index is out of range", "not allowed in cluster mode") {
 		return permanentError{err}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlock/redlock/internal/script"
+	"github.com/redlock/redlock/internal/uptime"
 )
 
 // A Node is the way to one voter: a server, a Sentinel group or a whole cluster.
@@ -52,16 +53,25 @@ func Failed(err error) Answer { return Answer{Reply: script.Reply{Err: err}} }
 type Eligibility struct {
 	Source Source
 	Err    error // why it may not vote
+	// Age is how long, at least, it has had its data. A longer TTL than the client's own needs a longer age.
+	Age       time.Duration
+	LongerTTL time.Duration // the longest that is known to be in use, if that is above the client's MaxTTL
+	// Witnesses has a bit for each node that may know of such a TTL, and should be heard before this one
+	// is trusted.
+	Witnesses uint32
 }
 
-// A Judge gives the eligibility of a server that identified itself in a batch sent at the given time.
-// It may call promotionAge, which asks that server how long ago a client first saw it promoted.
-type Judge func(id script.Identity, sent time.Time, promotionAge func() script.Reply) Eligibility
+// A Judge gives the eligibility of a server that has just identified itself, and any note that the link
+// should leave there. It may call promotionAge, which asks how long ago a client first saw the server promoted.
+type Judge func(c uptime.Contact, promotionAge func() script.Reply) (Eligibility, *script.Note)
 
 // Config is what a node needs to know of its client.
 type Config struct {
 	Prefix  string
 	Timeout time.Duration // the node timeout
+	MaxTTL  time.Duration // 0 without a quarantine
+	// Announces reports whether the servers should record that MaxTTL is in use.
+	Announces func() bool
 	// Now reads the monotonic clock, and the wall clock in microseconds since 1970.
 	Now func() (mono time.Time, wall int64)
 }
@@ -79,7 +89,7 @@ func Wrap(rdb redis.UniversalClient, config Config) Node {
 
 func newNode(rdb redis.UniversalClient, config Config, closeClient func() error) Node {
 	if cluster, ok := rdb.(*redis.ClusterClient); ok {
-		return &clusterNode{base{config, cluster, closeClient}, cluster}
+		return &clusterNode{base: base{config, cluster, closeClient}, redis: cluster}
 	}
 	// Clones share the user's pool, and closing one would close theirs.
 	server := rdb.(*redis.Client).WithTimeout(config.Timeout)
@@ -95,7 +105,8 @@ type base struct {
 
 func (b *base) Close() error { return b.closeClient() }
 
-func (b *base) Subscribe(ctx context.Context, channel string, confirmed func(), receive func(string)) error {
+func (b *base) Subscribe(ctx context.Context, channel string, confirmed func(), receive func(string)) (err error) {
+	defer contain(&err)
 	ctx, cancel := context.WithCancel(ctx)
 	pubsub := b.subscriber.Subscribe(ctx, channel)
 	closed := make(chan struct{})

@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlock/redlock/internal/script"
+	"github.com/redlock/redlock/internal/uptime"
 )
 
 // A serverNode is a standalone server, or the master of a Sentinel group.
@@ -37,7 +38,8 @@ type Conn interface {
 
 type pooledConn struct{ *redis.Conn }
 
-func (c pooledConn) Eval(ctx context.Context, command []any) (any, error) {
+func (c pooledConn) Eval(ctx context.Context, command []any) (_ any, err error) {
+	defer contain(&err)
 	cmd := newSingleShot(ctx, command)
 	if c.Process(ctx, cmd) != nil && cmd.lacksScript() {
 		cmd = newSingleShot(ctx, script.WithSource(command))
@@ -52,11 +54,9 @@ func (c pooledConn) Eval(ctx context.Context, command []any) (any, error) {
 	return cmd.Val(), nil
 }
 
-// sessionLength is how long a serverLink keeps a connection. One connection reaches one process, so
-// the server need only be identified once in that time. Giving it back so soon lets the user's
-// pool check its health and age, and soon shows a change of role or the end of a quarantine.
-const sessionLength = 100 * time.Millisecond
-
+// A serverLink keeps a connection for a session, of [script.SessionLength]. One connection reaches one
+// process, so the server need only be identified once in that time. Giving it back so soon lets the
+// user's pool check its health and age, and soon shows a change of role or the end of a quarantine.
 type serverLink struct {
 	Config
 	judge   Judge
@@ -65,6 +65,7 @@ type serverLink struct {
 	timer   *time.Timer
 
 	conn        Conn // nil between sessions
+	announced   bool // the client's MaxTTL, in this session
 	opened      time.Time
 	eligibility Eligibility // of the process behind conn
 	answers     bool        // whether the last exchange worked
@@ -72,9 +73,9 @@ type serverLink struct {
 
 // NewServerLink returns a link to a single server, over the connections that connect makes.
 func NewServerLink(config Config, judge Judge, connect func() Conn) Link {
-	timer := time.NewTimer(sessionLength)
+	timer := time.NewTimer(script.SessionLength)
 	timer.Stop()
-	return &serverLink{Config: config, judge: judge, connect: connect, encoder: script.Encoder{Prefix: config.Prefix}, timer: timer}
+	return &serverLink{Config: config, judge: judge, connect: connect, encoder: script.NewEncoder(config.Prefix, config.MaxTTL), timer: timer}
 }
 
 func (l *serverLink) Idle() <-chan time.Time { return l.timer.C }
@@ -93,7 +94,7 @@ func (l *serverLink) Exchange(ops []*script.Op, answers []Answer) (sent bool, er
 			l.HangUp()
 		}
 	}()
-	if l.now().Sub(l.opened) > sessionLength {
+	if l.now().Sub(l.opened) > script.SessionLength || !l.announced && l.Announces() {
 		l.HangUp()
 	}
 	// Until a server has answered, it gets an empty batch first. Keys that were never sent need no
@@ -101,6 +102,9 @@ func (l *serverLink) Exchange(ops []*script.Op, answers []Answer) (sent bool, er
 	if !l.answers {
 		if _, err := l.run(nil); err != nil {
 			return false, err
+		}
+		if l.opened.IsZero() {
+			l.HangUp()
 		}
 	}
 	entries, err := l.run(ops)
@@ -116,14 +120,14 @@ var errLoneShard = permanentError{errors.New("is one shard of a Redis Cluster; g
 // run sends one batch, which also identifies the server if it starts a session.
 func (l *serverLink) run(ops []*script.Op) ([]any, error) {
 	if l.conn != nil {
-		entries, _, err := l.eval(context.Background(), ops, false)
+		entries, _, err := l.eval(context.Background(), ops, script.Identification{})
 		return entries, err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), l.Timeout) // bounds the dial
 	defer cancel()
-	l.conn, l.opened = l.connect(), l.now()
-	l.timer.Reset(sessionLength)
-	entries, identity, err := l.eval(ctx, ops, true)
+	l.conn, l.opened, l.announced = l.connect(), l.now(), l.Announces()
+	l.timer.Reset(script.SessionLength)
+	entries, identity, err := l.eval(ctx, ops, script.Identification{Identify: true, Announce: l.announced})
 	if err != nil {
 		return nil, err
 	}
@@ -131,19 +135,35 @@ func (l *serverLink) run(ops []*script.Op) ([]any, error) {
 	if id.IsShard {
 		return nil, errLoneShard
 	}
-	l.eligibility = l.judge(id, l.opened, func() script.Reply {
-		entries, _, err := l.eval(ctx, []*script.Op{script.PromotionAge(l.Prefix, 0, id.PromotedAs)}, false)
-		if err != nil {
-			return script.Reply{Err: err}
+	// The batch has run, so its answers stand whatever becomes of these further requests.
+	var laterErr error
+	ask := func(op *script.Op) script.Reply {
+		var entries []any
+		if laterErr == nil {
+			entries, _, laterErr = l.eval(ctx, []*script.Op{op}, script.Identification{})
+		}
+		if laterErr != nil {
+			return script.Reply{Err: laterErr}
 		}
 		return script.ParseReply(entries[0])
-	})
+	}
+	var note *script.Note
+	l.eligibility, note = l.judge(uptime.Contact{Identity: id, Addr: "the only one", Sent: l.opened, Received: l.now()},
+		func() script.Reply { return ask(script.PromotionAge(l.Prefix, 0, id.PromotedAs)) })
+	if note != nil {
+		ask(script.LeaveNote(l.Prefix, 0, id.RunID, *note))
+	}
+	if laterErr != nil {
+		l.opened = time.Time{} // the connection may be broken, so the session is over
+	}
 	return entries, nil
 }
 
-func (l *serverLink) eval(ctx context.Context, ops []*script.Op, identify bool) (entries []any, identity any, err error) {
-	result, err := l.conn.Eval(ctx, l.encoder.Command(ops, identify))
-	if err != nil {
+func (l *serverLink) eval(ctx context.Context, ops []*script.Op, id script.Identification) (entries []any, identity any, err error) {
+	result, err := l.conn.Eval(ctx, l.encoder.Command(ops, id))
+	if isRedirect(err) || redis.IsClusterDownError(err) || redis.IsTryAgainError(err) {
+		return nil, nil, errLoneShard
+	} else if err != nil {
 		return nil, nil, err
 	}
 	return script.Split(result, len(ops))

@@ -57,7 +57,7 @@ func FuzzKey(f *testing.F) {
 // FuzzReply takes replies as JSON, which has the same shapes and is easier to read and to mutate.
 func FuzzReply(f *testing.F) {
 	for _, reply := range []string{
-		`[1800000000000001]`, `[0, ["id", "12", "cluster", "master", "new", "old"]]`, `[["permits", "0110"]]`, `[["error", "OOM"], ["error", "NOPERM"]]`,
+		`[1800000000000001]`, `[0, ["id", "12", "cluster", "master", "new", "old"]]`, `[["refused", "0110", 120000]]`, `[["damaged", "k"]]`, `[9007199254740992]`, `[-1]`, `[["error", "OOM"], ["error", "NOPERM"]]`,
 		`[["view", "redlock:t:10:label", 7, 2]]`, `[["view", "~redlock~permits:2", 9, 0, "1:redlock:t:10:", 9]]`, `[["view", 1, -1]]`,
 		`[["view", [], null]]`, `[[]]`, `[null, 1]`, `[]`, `"OK"`, `[1, 2, 3]`,
 	} {
@@ -80,6 +80,9 @@ func FuzzReply(f *testing.F) {
 		}
 		reply := ParseReply(entries[0])
 		number, isNumber := entries[0].(int64)
+		if number < 0 || number >= 1<<53 {
+			number, isNumber = 0, false // no fence is out of this range
+		}
 		list, _ := entries[0].([]any)
 		if !isNumber && at[string](list, 0) == "view" {
 			number = 1

@@ -19,31 +19,36 @@ type Key struct {
 	Line  string
 	Fence string // shared by all locks of the slot
 	Slot  int
+
+	holders, barred string
 }
 
 // NewKey lays out the lock of this name. The prefix must pass [KeepsSlots].
 func NewKey(prefix, name string) Key {
 	lock := prefix + name
 	slot := slotOf(lock)
-	fence := companion(prefix, slot, "fence")
-	key := Key{Name: name, Lock: lock, Fence: fence, Slot: slot}
-	key.Line = key.companion("line:")
-	return key
+	stem := companion(prefix, slot, "")
+	rest := stem + "fence" + stem + "line:" + name + stem + "holders:" + name + stem + "barred:" + name // one allocation
+	next := func(kind, name string) (key string) {
+		n := len(stem) + len(kind) + len(name)
+		key, rest = rest[:n], rest[n:]
+		return key
+	}
+	return Key{Name: name, Lock: lock, Slot: slot, Fence: next("fence", ""), Line: next("line:", name), holders: next("holders:", name), barred: next("barred:", name)}
 }
 
 // Holders names the set of the lock's readers or permit holders.
-func (k *Key) Holders() string { return k.companion("holders:") }
+func (k *Key) Holders() string { return k.holders }
 
 // Barred names the set of lock values that were released by force.
-func (k *Key) Barred() string { return k.companion("barred:") }
-
-func (k *Key) companion(kind string) string {
-	return strings.TrimSuffix(k.Fence, "fence") + kind + k.Name
-}
+func (k *Key) Barred() string { return k.barred }
 
 func companion(prefix string, slot int, kind string) string {
 	return prefix + Marker + "{" + slotTags()[slot] + "}" + kind
 }
+
+// KeyIn returns some key that hashes to a slot.
+func KeyIn(slot int) string { return slotTags()[slot] }
 
 // Channel names the channel on which a client's waiters are woken.
 func Channel(prefix, clientID string) string { return prefix + Marker + "wake:" + clientID }

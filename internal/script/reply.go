@@ -25,6 +25,13 @@ func (e ServerError) Error() string { return string(e) }
 // RedisError makes it a redis.Error: the server answered, and the connection is sound.
 func (ServerError) RedisError() {}
 
+// A DamagedError is the name of a companion key that holds something which this library did not write.
+type DamagedError string
+
+func (e DamagedError) Error() string {
+	return "has a damaged key, " + strconv.Quote(string(e)) + "; ForceRelease of its lock, or redlock release --force, deletes it, as does DEL"
+}
+
 var errMalformed = errors.New("the reply is not one that the lock script gives")
 
 // Split checks the result of a command of n operations, and returns their entries, and the
@@ -42,13 +49,15 @@ func Split(result any, n int) (entries []any, identity any, err error) {
 
 // ParseReply decodes an operation's entry.
 func ParseReply(entry any) Reply {
-	if number, ok := entry.(int64); ok {
+	if number, ok := entry.(int64); ok && number >= 0 && number < 1<<53 {
 		return Reply{Number: number}
 	}
 	list, _ := entry.([]any)
 	switch at[string](list, 0) {
-	case "permits":
+	case "refused":
 		return Reply{detail: list[1:]}
+	case "damaged":
+		return Reply{Err: DamagedError(at[string](list, 1))}
 	case "view":
 		return Reply{Number: 1, detail: list[1:]}
 	case "error":
@@ -68,6 +77,20 @@ func at[T any](list []any, i int) (value T) {
 // refused only because it chose a permit that is taken. It is empty after any other refusal.
 func (r Reply) TakenPermits() string { return at[string](r.detail, 0) }
 
+// LongerTTL is the TTL of a holder that an Acquire was refused for, if that is above the client's MaxTTL.
+func (r Reply) LongerTTL() time.Duration {
+	if r.Number != 0 {
+		return 0
+	}
+	return millisAt(r.detail, 1)
+}
+
+// millisAt reads a duration. One too long for a time.Duration is cut to a century.
+func millisAt(list []any, i int) time.Duration {
+	const century = 100 * 365 * 24 * 3600 * 1000
+	return time.Duration(min(max(at[int64](list, i), -century), century)) * time.Millisecond
+}
+
 // A View is one server's answer to Inspect.
 type View struct {
 	Holders []Holder
@@ -84,7 +107,6 @@ type Holder struct {
 // View decodes the answer to an Inspect of key.
 func (r Reply) View(key *Key) View {
 	view := View{Waiters: int(at[int64](r.detail, 2))}
-	millisAt := func(i int) time.Duration { return time.Duration(at[int64](r.detail, i)) * time.Millisecond }
 	if len(r.detail) == 0 || r.detail[0] == int64(0) {
 		return view
 	}
@@ -92,13 +114,13 @@ func (r Reply) View(key *Key) View {
 	modeName, shared := strings.CutPrefix(value, strings.TrimSuffix(key.Lock, key.Name)+Marker)
 	mode, known := parseMode(modeName)
 	if !shared || !known {
-		view.Holders = []Holder{{Args: Args{Key: key, Value: value}, Left: millisAt(1), NotAString: !isString}}
+		view.Holders = []Holder{{Args: Args{Key: key, Value: value}, Left: millisAt(r.detail, 1), NotAString: !isString}}
 		return view
 	}
 	for i := 3; i < len(r.detail); i += 2 {
 		number, value, _ := strings.Cut(at[string](r.detail, i), ":")
 		permit, _ := strconv.Atoi(number) // readers have none
-		view.Holders = append(view.Holders, Holder{Args: Args{Key: key, Mode: mode, Permit: permit, Value: value}, Left: millisAt(i + 1)})
+		view.Holders = append(view.Holders, Holder{Args: Args{Key: key, Mode: mode, Permit: permit, Value: value}, Left: millisAt(r.detail, i+1)})
 	}
 	return view
 }
@@ -110,6 +132,18 @@ type Identity struct {
 	IsShard    bool          // of a Redis Cluster
 	PromotedAs string        // the replication id, if the server has had an earlier one
 	Err        error         // why the rest is missing
+
+	Note *Note // what a client has noted of this process, if anything
+	// LongerTTL is the longest MaxTTL in use, if it is above the client's. That holds for LongerTTLFor.
+	LongerTTL, LongerTTLFor time.Duration
+}
+
+// A Note is what a client leaves on a server whose uptime is misleading.
+type Note struct {
+	// Age is how long the process has been in its place. It is negative if the note is from the future.
+	Age time.Duration
+	// OtherAge is how long ago another process last answered in that place. It is negative if none has.
+	OtherAge time.Duration
 }
 
 // ParseIdentity decodes the entry that [Split] set apart.
@@ -124,6 +158,10 @@ func ParseIdentity(entry any) Identity {
 		id.Err = errors.New("INFO lacks run_id or uptime_in_seconds")
 	}
 	id.Uptime = time.Duration(seconds) * time.Second
+	id.LongerTTL, id.LongerTTLFor = millisAt(list, 6), millisAt(list, 7)
+	if len(list) > 8 {
+		id.Note = &Note{Age: millisAt(list, 8), OtherAge: millisAt(list, 9)}
+	}
 	if strings.Trim(at[string](list, 5), "0") != "" {
 		id.PromotedAs = at[string](list, 4)
 	}

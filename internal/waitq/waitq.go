@@ -19,6 +19,8 @@ const (
 	PollInterval = 300 * time.Millisecond
 	// pollsPerPlace is for how many of those intervals the place of a dead waiter holds up the line.
 	pollsPerPlace = 4
+	// longestPlace is the most that the nodes believe of a place.
+	longestPlace = 30 * time.Second
 )
 
 // Config is what the lines need of their client. Notify and Busy are called with the lines' mutex held.
@@ -61,7 +63,7 @@ func New(config Config) *Lines {
 // PollEvery changes the poll interval of lines that are not yet in use. A test lengthens it, because
 // polling hides lost wake-ups.
 func (ls *Lines) PollEvery(interval time.Duration) {
-	ls.poll, ls.placeMillis = interval, script.Millis(pollsPerPlace*interval)
+	ls.poll, ls.placeMillis = interval, script.Millis(min(pollsPerPlace*interval, longestPlace))
 }
 
 // Poll returns the poll interval.

@@ -2,6 +2,7 @@
 -- There is no "#!lua" line: with one, a server that is out of memory would refuse releases too.
 
 local stem = ARGV[1] -- the client's prefix and the reserved marker
+local MAX_TTL = ARGV[4] -- the client's, in milliseconds; '0' if it has no quarantine
 local YES, NO = 1, 0
 local KEYS, ARGV, type, try = KEYS, ARGV, type, redis.pcall -- locals are faster
 
@@ -12,9 +13,13 @@ local ops = {}
 -- Functions that complete replies once the batch has run, by the key that they read.
 local afterwards
 
--- Whether any lock of this batch has a line. One EXISTS for them all spares the uncontended path.
-local lines_exist
-local must_yield, wake_head -- from line.lua, which is loaded whenever lines exist
+-- Whether any lock of this batch may have a line, or a release may be of a barred value. One EXISTS
+-- for them all spares the uncontended path.
+local contended
+local next_barred -- the position in KEYS of the barred set for the next exclusive release
+
+local load_the_rest -- which is done whenever the batch is contended, and defines these:
+local must_yield, wake_head, refuse, damaged_companions
 
 -- Like redis.call, but names the command, which the ACL refusals of Redis 7.0 do not.
 local function call(command, ...)
@@ -23,6 +28,21 @@ local function call(command, ...)
     error(reply.err .. ' (' .. command .. ')', 0)
   end
   return reply
+end
+
+-- A whole number as text. tostring would lose digits, and so would '%d' on a 32-bit server.
+local function digits(number)
+  return string.format('%.0f', number)
+end
+
+-- The server's time in milliseconds, read once for the whole batch unless a fresh reading is asked for.
+local clock
+local function now(fresh)
+  if fresh or not clock then
+    local time = call('TIME')
+    clock = time[1] * 1000 + math.floor(time[2] / 1000)
+  end
+  return clock
 end
 
 -- What a lock key contains: false for nothing, and true for a value of another type.

@@ -3,23 +3,15 @@
 -- mode that the waiter wants. Safety never depends on a line: without TIME, there is none.
 
 local READERS = 'readers'
-
--- The server's time in milliseconds, read once for the whole batch.
-local clock
-local function now()
-  if not clock then
-    local time = call('TIME')
-    clock = time[1] * 1000 + math.floor(time[2] / 1000)
-  end
-  return clock
-end
+local LONGEST_PLACE = 30000 -- in milliseconds; a place that claims more was taken by another clock
 
 local function has_clock()
   return clock ~= nil or (pcall(now))
 end
 
 local function is_live(place)
-  return tonumber(string.sub(place, 33, 45)) > now()
+  local lapse = string.find(place, '^%d+') and tonumber(string.sub(place, 33, 45))
+  return lapse and lapse > now() and lapse <= now() + LONGEST_PLACE
 end
 
 -- The ticket and mode at a rank of the line, once lapsed places there are dropped.
@@ -37,7 +29,7 @@ end
 
 -- Whether an earlier waiter must go first. No ticket is later than all. Readers pass readers.
 function must_yield(line, ticket, mode)
-  if not (lines_exist and has_clock()) then
+  if not (contended and has_clock()) then
     return false
   end
   for rank = 0, math.huge do
@@ -56,7 +48,7 @@ end
 
 -- Whether the lock could take one more holder of this mode.
 local function has_room(lock, holders, mode)
-  local found = occupant(lock)
+  local found = corrected_occupant(lock, holders)
   if not found then
     return true
   elseif mode == '' or found ~= stem .. mode then
@@ -71,7 +63,7 @@ end
 -- Tells the head of the line that it may enter. A roll-back passes its own ticket as the sender:
 -- waking itself would make a loop. Without holders, the caller knows that the lock key is free.
 function wake_head(line, sender, lock, holders)
-  if not (lines_exist and has_clock()) then
+  if not (contended and has_clock()) then
     return
   end
   local ticket, mode = waiter_at(line, 0)
@@ -86,25 +78,30 @@ local function drop_places(line, ticket, before)
   return call('ZREMRANGEBYLEX', line, '[' .. ticket, '(' .. before)
 end
 
--- Join: takes or keeps a place, and says whether an acquire would be granted now.
+-- Peek: says whether an acquire would be granted now.
+function ops.K(line, k, a)
+  local ticket, mode = ARGV[a], ARGV[a + 1]
+  return has_room(KEYS[k], KEYS[k + 1], mode) and not must_yield(line, ticket, mode) and YES or NO
+end
+
+-- Join: takes or keeps a place, and then peeks.
 function ops.J(line, k, a)
-  local lock, holders = KEYS[k], KEYS[k + 1]
   local ticket, mode, lapse = unpack(ARGV, a, a + 2)
   if has_clock() then
     -- ZADD comes first, because a server that is out of memory refuses only a script's first write.
-    local place = ticket .. string.format('%013d', now() + lapse) .. mode
+    local place = ticket .. string.format('%013.0f', now() + lapse) .. mode
     call('ZADD', line, 0, place)
     drop_places(line, ticket, place)
     prolong(line, lapse)
-    lines_exist = true
+    contended = true
   end
-  return has_room(lock, holders, mode) and not must_yield(line, ticket, mode) and YES or NO
+  return ops.K(line, k, a)
 end
 
 -- Leave: gives up a place, and passes the turn on.
 function ops.L(line, k, a)
   local ticket = ARGV[a]
-  if lines_exist and drop_places(line, ticket, ticket .. '~') > 0 then
+  if contended and drop_places(line, ticket, ticket .. '~') > 0 then
     wake_head(line, ticket, KEYS[k], KEYS[k + 1])
   end
   return YES

@@ -2,30 +2,46 @@
 
 local LAST_FENCE = 9007199254740991 -- 2^53 - 1: past it, Lua's numbers skip integers
 
-local function counter_value(counter, text)
+local DAY = 86400000000 -- in microseconds, as fences are
+local YEAR_2026 = 1767225600000000 -- a server's clock that reads less is wrong, and no judge of a client's
+
+-- The number in a fence counter, or nil if it has none.
+local function counter_in(text)
   local value = tonumber(text)
+  return value and value % 1 == 0 and value or nil
+end
+
+local function counter_value(counter, text)
+  local value = counter_in(text)
   if value and value < LAST_FENCE then
     return value
   end
   call('SET', counter, text) -- an acquire has already overwritten it
-  error('ERR the fence counter is used up, or is not a number', 0)
+  error('ERR the fence counter is used up; Check, or redlock doctor, has the remedy', 0)
 end
 
--- Acquire: replies with the counter, set to max(counter + 1, proposal).
+-- Acquire: replies with the counter, set to max(counter + 1, proposal). A proposal that is more than
+-- a day ahead of this server's clock gives way to that clock.
 function ops.A(line, k, a)
   local lock, counter = KEYS[k], KEYS[k + 1]
   local value, ttl, proposal, ticket = ARGV[a], ARGV[a + 1], ARGV[a + 2], ARGV[a + 3]
-  if lines_exist and must_yield(line, ticket, '') or not call('SET', lock, value, 'NX', 'PX', ttl) then
-    return NO
+  if contended and must_yield(line, ticket, '') or not call('SET', lock, value, 'NX', 'PX', ttl) then
+    load_the_rest()
+    return refuse(lock, KEYS[k + 2])
   end
   -- The proposal nearly always wins, so write it first and save a call. Scripts are atomic, so
-  -- nobody sees the counter dip when it does not.
-  local fence = tonumber(proposal)
+  -- nobody sees the counter change twice when it does not.
+  local proposed = tonumber(proposal)
   local text = call('SET', counter, proposal, 'GET')
-  local last = text and counter_value(counter, text)
-  if last and last >= fence then
+  local fence, last = proposed, text and counter_value(counter, text) or 0
+  if fence > last + DAY and pcall(now) and clock * 1000 >= YEAR_2026 and fence > clock * 1000 + DAY then
+    fence = clock * 1000
+  end
+  if last >= fence then
     fence = last + 1
-    call('SET', counter, string.format('%d', fence)) -- tostring would lose digits
+  end
+  if fence ~= proposed then
+    call('SET', counter, digits(fence))
   end
   return fence
 end
@@ -44,14 +60,21 @@ function ops.N(_, k, a)
   return YES
 end
 
--- Release.
+-- Deletes the lock key if it has this value, and reports whether it did.
+local function remove(line, lock, value, ticket)
+  if occupant(lock) ~= value then
+    return false
+  end
+  call('DEL', lock)
+  if contended then
+    wake_head(line, ticket)
+  end
+  return true
+end
+
+-- Release. A barred value is removed too, but the reply says what a renewal would: it was lost.
 function ops.R(line, k, a)
-  if occupant(KEYS[k]) ~= ARGV[a] then
-    return NO
-  end
-  call('DEL', KEYS[k])
-  if lines_exist then
-    wake_head(line, ARGV[a + 1])
-  end
-  return YES
+  local barred = KEYS[next_barred]
+  next_barred = next_barred + 1
+  return remove(line, KEYS[k], ARGV[a], ARGV[a + 1]) and not (contended and is_barred(barred, ARGV[a])) and YES or NO
 end

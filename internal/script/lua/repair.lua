@@ -36,6 +36,6 @@ end
 -- Force: releases someone else's lock, and bars its repair and renewal.
 function ops.F(line, k, a)
   bar(KEYS[k + 1], ARGV[a], ARGV[a + 2])
-  ops.R(line, k, a)
+  remove(line, KEYS[k], ARGV[a], ARGV[a + 1])
   return YES
 end

@@ -1,27 +1,65 @@
 -- What a server says of itself, and of a lock.
 
--- INFO runs in the script so that it describes the very process that answers the batch.
-function ops.identify()
+-- Reads a record that the library can write anew, so that anything else there counts as none.
+local function read_record(key, pattern)
+  local text = try('GET', key)
+  return string.match(type(text) == 'string' and text or '', pattern)
+end
+
+-- Returns the longest MaxTTL in use and for how long that holds, after adding the client's if asked to.
+local function longest_max_ttl(record, announce)
+  local longest = tonumber(read_record(record, '^%d+$') or 0)
+  if announce and tonumber(MAX_TTL) >= longest then
+    try('SET', record, MAX_TTL, 'PX', digits(MAX_TTL + ARGV[6])) -- a server that refuses writes still answers
+    return 0, 0 -- nothing that the client does not know
+  end
+  local left = longest > tonumber(MAX_TTL) and call('PTTL', record) or 0
+  return left > 0 and longest or 0, left
+end
+
+-- INFO runs in the script so that it describes the very process that answers the batch. For a client
+-- with a quarantine, the last two keys are the note of the server's age and the longest MaxTTL.
+function ops.identify(announce)
   local server, replication = call('INFO', 'server'), call('INFO', 'replication')
   local function field(info, name)
     local _, colon = string.find(info, name .. ':', 1, true)
     return colon and string.match(info, '^[^\r\n]*', colon + 1) or ''
   end
-  return {
+  local identity = {
     field(server, 'run_id'), field(server, 'uptime_in_seconds'),
     field(server, '_mode'), -- redis_mode, or Valkey's server_mode
     field(replication, 'role'), field(replication, 'master_replid'), field(replication, 'master_replid2'),
   }
+  if MAX_TTL ~= '0' then
+    identity[7], identity[8] = longest_max_ttl(KEYS[#KEYS], announce)
+    local id, since, other = read_record(KEYS[#KEYS - 1], '^(%w+) (%d+) (%d+)$')
+    if id == identity[1] then
+      -- Without TIME the note's age is unknown, as if it were from the future.
+      identity[9] = has_clock() and now() - since or -1
+      identity[10] = has_clock() and other ~= '0' and now() - other or -1
+    end
+  end
+  return identity
+end
+
+-- Note: records that this process has had its data for so many milliseconds, and how long ago another
+-- last answered in its place, if one has.
+function ops.T(_, k, a)
+  local id, age, other_age, keep = unpack(ARGV, a, a + 3)
+  local other = tonumber(other_age) < 0 and 0 or math.max(now() - other_age, 1)
+  call('SET', KEYS[k], id .. ' ' .. digits(math.max(now() - age, 0)) .. ' ' .. digits(other), 'PX', keep)
+  return YES
 end
 
 -- Promotion age: replies with 1 more than the milliseconds since any client first saw this
--- replication id. The 1 keeps the reply apart from NO.
+-- replication id. The 1 keeps the reply apart from NO. A record from the future starts anew, or after a
+-- clock was set back every new client would wait until it had caught up.
 function ops.G(_, k, a)
-  local id, since = string.match(call('GET', KEYS[k]) or '', '^(%x+) (%d+)$')
-  if id == ARGV[a] then
-    return math.max(now() - tonumber(since), 0) + 1
+  local id, since = read_record(KEYS[k], '^(%x+) (%d+)$')
+  if id == ARGV[a] and tonumber(since) <= now() then
+    return now() - since + 1
   end
-  call('SET', KEYS[k], ARGV[a] .. string.format(' %d', now()))
+  call('SET', KEYS[k], ARGV[a] .. ' ' .. digits(now()))
   return 1
 end
 
@@ -31,15 +69,16 @@ function ops.I(line, k)
   local lock, holders = KEYS[k], KEYS[k + 1]
   local found = occupant(lock)
   local view = { 'view', found == true and 1 or found or 0, call('PTTL', lock), 0 }
-  if lines_exist and has_clock() then
+  if contended and has_clock() then
     for _, place in ipairs(call('ZRANGE', line, 0, -1)) do
       view[4] = view[4] + (is_live(place) and 1 or 0)
     end
   end
   local members = call('ZRANGE', holders, 0, -1, 'WITHSCORES')
+  local lag = members[1] and is_placeholder(found) and lag_of(lock, tonumber(members[#members])) or 0
   for i = 1, #members, 2 do
-    local left = tonumber(members[i + 1]) - now()
-    if left > 0 and string.sub(members[i], 1, 1) ~= '#' then
+    local left = members[i + 1] + lag - now()
+    if left > 0 and not is_mark(members[i]) then
       view[#view + 1] = members[i]
       view[#view + 1] = left
     end

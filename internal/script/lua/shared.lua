@@ -11,21 +11,9 @@ local function holder_at(k, a)
   }
 end
 
--- Makes both keys last exactly as long as the last holder.
-local function follow_last_holder(holder)
-  local expiry = call('ZRANGE', holder.holders, -1, -1, 'WITHSCORES')[2]
-  if expiry then
-    expiry = string.format('%d', tonumber(expiry))
-    call('SET', holder.lock, holder.placeholder, 'PXAT', expiry)
-    call('PEXPIREAT', holder.holders, expiry)
-  else
-    call('DEL', holder.lock)
-  end
-end
-
 -- Whether the lock key is free or has this placeholder. If so, only live holders are left in the set.
 local function is_open(holder)
-  local found = occupant(holder.lock)
+  local found = corrected_occupant(holder.lock, holder.holders)
   if found and found ~= holder.placeholder then
     return false
   end
@@ -43,7 +31,7 @@ local function add_holder(holder, expiry)
   if holder.mark then
     call('ZADD', holder.holders, expiry, holder.mark)
   end
-  follow_last_holder(holder)
+  follow_last_holder(holder.lock, holder.holders, holder.placeholder)
   return YES
 end
 
@@ -53,12 +41,12 @@ end
 
 local function remove_holder(line, holder, ticket)
   if not expiry_of(holder) then
-    return NO
+    return false
   end
   call('ZREM', holder.holders, holder.member, holder.mark or holder.member)
-  follow_last_holder(holder)
+  follow_last_holder(holder.lock, holder.holders, holder.placeholder)
   wake_head(line, ticket, holder.lock, holder.holders)
-  return YES
+  return true
 end
 
 -- The reply that has a "1" for each permit that is taken and a "0" for the rest. All refusals of a batch
@@ -67,7 +55,7 @@ local permit_maps = {}
 local function permit_map(holder)
   local reply = permit_maps[holder.holders]
   if not reply then
-    reply = { 'permits' }
+    reply = { 'refused', '', longer_ttl(holder.lock, holder.holders) }
     permit_maps[holder.holders], afterwards = reply, afterwards or {}
     afterwards[holder.holders] = function()
       local taken = {}
@@ -90,11 +78,11 @@ function ops.a(line, k, a)
   local holder = holder_at(k, a)
   local expiry = now() + holder.ttl
   if must_yield(line, ARGV[a + 4], holder.mode) or not is_open(holder) then
-    return NO
+    return refuse(holder.lock, holder.holders)
   elseif not is_permit_taken(holder) then
     return add_holder(holder, expiry)
   elseif not has_room(holder.lock, holder.holders, holder.mode) then
-    return NO
+    return refuse(holder.lock, holder.holders)
   end
   return permit_map(holder)
 end
@@ -117,7 +105,8 @@ end
 
 -- Release.
 function ops.r(line, k, a)
-  return remove_holder(line, holder_at(k, a), ARGV[a + 4])
+  local holder = holder_at(k, a)
+  return remove_holder(line, holder, ARGV[a + 4]) and not is_barred(KEYS[k + 2], holder.value) and YES or NO
 end
 
 -- Force.

@@ -1,0 +1,87 @@
+package redlock
+
+import (
+	"sync"
+	"time"
+
+	"github.com/redlock/redlock/internal/uptime"
+)
+
+const (
+	// sameAge is how far apart the ages of two servers that started together can seem.
+	sameAge = 2 * time.Second
+	// lately is for how long after its start a server waits for any older one to be heard.
+	lately = time.Hour
+)
+
+// ttlsInUse is what a client knows of other clients' longer TTLs, for which its own quarantine would be
+// too short. It learns of them in two ways. A client that holds leases has the nodes record its MaxTTL,
+// which then binds every lock. And a node that refuses an acquire tells the TTL of the holder, which
+// binds that round only: it may be of a client with no quarantine, and says nothing of other keys.
+type ttlsInUse struct {
+	*config
+
+	mu            sync.Mutex
+	announceUntil time.Time
+	recorded      time.Duration // the longest MaxTTL that a node has on record
+	recordedUntil time.Time
+	waryUntil     time.Time   // a refusal has told of a longer TTL, which may last until then
+	started       []time.Time // by node, at the latest; zero until it has answered
+}
+
+// holding notes that the client has a grant, and reports whether it has to start announcing its MaxTTL.
+// A client that holds nothing announces nothing, or one mistaken command could quarantine every node.
+func (t *ttlsInUse) holding(now time.Time) (starts bool) {
+	if !t.quarantines {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	starts = !now.Before(t.announceUntil)
+	t.announceUntil = now.Add(t.maxTTL)
+	return starts
+}
+
+func (t *ttlsInUse) announces() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.now.mono().Before(t.announceUntil)
+}
+
+// refusedFor notes that a node has refused an acquire, for a holder with this longer TTL.
+func (t *ttlsInUse) refusedFor(ttl time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if until := t.now.mono().Add(min(ttl, longestTTL)); until.After(t.waryUntil) {
+		t.waryUntil = until
+	}
+}
+
+// observe takes in what a server of this age has said. It returns the longer MaxTTL that binds the client,
+// if any, and the nodes that may have a lock which this server has forgotten.
+func (t *ttlsInUse) observe(node int, c uptime.Contact, age time.Duration) (longer time.Duration, witnesses uint32) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := c.Received
+	if !now.Before(t.recordedUntil) {
+		t.recorded = 0
+	}
+	if ttl := min(c.LongerTTL, longestTTL); ttl > 0 && ttl >= t.recorded {
+		t.recorded, t.recordedUntil = ttl, now.Add(min(c.LongerTTLFor, ttl))
+	}
+	// A cluster is a witness for as long as its oldest shard is.
+	if started := now.Add(-age); !c.IsShard || t.started[node].IsZero() || started.Before(t.started[node]) {
+		t.started[node] = started
+	}
+
+	for other, started := range t.started {
+		// A node that voted for a lock was older than the lock's TTL then. So while a lock that this server
+		// has forgotten is valid, such a node is over twice its age. One that only got a repair may be younger.
+		lead := now.Sub(started) - age
+		survived := lead > sameAge && age < max(lead+sameAge, lately)
+		if other != node && age < longestTTL && (started.IsZero() || survived || now.Before(t.waryUntil)) {
+			witnesses |= uint32(only(other))
+		}
+	}
+	return t.recorded, witnesses
+}
