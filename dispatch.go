@@ -165,13 +165,19 @@ func (d *dispatcher) await(ctx context.Context, r *round) (verdict, error) {
 
 // overdueAt is when all the pending nodes will have taken much longer than they usually do.
 func (d *dispatcher) overdueAt(r *round) time.Time {
+	limit, connecting := r.deadline.Sub(r.start.mono), 5*jitterAllowance
+	if r.awaitsWitnesses() {
+		// Safety is at stake, so a first connection gets longer. But the lease must have time left.
+		limit /= 2
+		connecting = limit
+	}
 	var longest time.Duration
 	for i, n := range d.nodes {
 		if r.voteOf(i).kind == pending {
-			longest = max(longest, n.overdueAfter(r))
+			longest = max(longest, n.overdueAfter(r.op.Args.Key, connecting))
 		}
 	}
-	return r.start.mono.Add(min(longest, r.deadline.Sub(r.start.mono)))
+	return r.start.mono.Add(min(longest, limit))
 }
 
 // failure explains a round without a quorum.

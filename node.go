@@ -80,13 +80,14 @@ func (n *node) push(rounds []*round, refuse func(*round, error)) {
 // isFailing reports whether the node failed the last batch of the queue that a key would go to.
 func (n *node) isFailing(key *script.Key) bool { return n.senderFor(key).roundTrip.Load() < 0 }
 
-// overdueAfter is how long after the start of r this node has taken much longer than it usually does.
-func (n *node) overdueAfter(r *round) time.Duration {
-	switch roundTrip := time.Duration(n.senderFor(r.op.Args.Key).roundTrip.Load()); {
+// overdueAfter is when a request about key has taken this node much longer than usual. Before its first
+// answer, that is after connecting.
+func (n *node) overdueAfter(key *script.Key, connecting time.Duration) time.Duration {
+	switch roundTrip := time.Duration(n.senderFor(key).roundTrip.Load()); {
 	case roundTrip < 0:
 		return 0
 	case roundTrip == 0:
-		return 5 * jitterAllowance // it is still connecting
+		return connecting
 	default:
 		return 3*roundTrip + jitterAllowance
 	}

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/redlock/redlock/internal/redisnode"
 )
@@ -197,6 +198,64 @@ func TestOnlyAGrantOfAtMostTheFenceBacksIt(t *testing.T) {
 	} {
 		if got := backsFence(first, 7); got != want {
 			t.Errorf("backsFence(%+v, 7) = %v", first, got)
+		}
+	}
+}
+
+func TestYesOfAServerThatIsYoungerThanALongerTTLDoesNotCount(t *testing.T) {
+	young := vote{kind: yes, age: 15 * time.Second, witnesses: only(2)}
+	votes := []vote{young, young, {}}
+	if t0 := count(votes); acquireRule(t0) != openUntilOverdue || acquireRule(t0.closed()) != accepted {
+		t.Errorf("with the witness pending the tally is %+v", t0)
+	}
+	for ttl, want := range map[time.Duration]verdict{0: accepted, 15 * time.Second: accepted, 16 * time.Second: noQuorum} {
+		votes[2] = vote{kind: no, longerTTL: ttl}
+		if got := acquireRule(count(votes)); got != want {
+			t.Errorf("after a refusal for a TTL of %v the verdict is %d, want %d", ttl, got, want)
+		}
+	}
+}
+
+func TestCounterFarAheadIsUsedOnlyIfNoMajorityCanDoWithoutIt(t *testing.T) {
+	const near, far, absurd, down = maxLead, 10 * maxLead, 1000 * maxLead, -1
+	for _, c := range []struct {
+		leads []int64
+		want  int64 // the lead of the fence
+	}{
+		{[]int64{absurd}, absurd},
+		{[]int64{0, absurd}, absurd},
+		{[]int64{0, near, down}, near},
+		{[]int64{0, absurd, down}, down},
+		{[]int64{0, 5, absurd}, 5},
+		{[]int64{0, absurd, absurd + 5}, absurd + 5},
+		{[]int64{absurd, absurd + 5, down}, absurd + 5},
+		{[]int64{0, far, absurd}, far},
+		{[]int64{0, 1, 2, far, absurd}, 2},
+	} {
+		votes := make([]vote, len(c.leads))
+		for i, lead := range c.leads {
+			if votes[i] = (vote{kind: yes, fence: 1 + lead, lead: lead}); lead == down {
+				votes[i] = vote{kind: unavailable}
+			}
+		}
+		got := int64(down)
+		if acquireRule(count(votes)) == accepted {
+			fence, _ := chooseFence(votes)
+			got = fence - 1
+		}
+		if got != c.want {
+			t.Errorf("counters that lead by %v give a fence that leads by %d, want %d", c.leads, got, c.want)
+		}
+	}
+}
+
+func TestAReleaseCountsNodesThatNeverHadTheTokenAsLackingIt(t *testing.T) {
+	for want, kinds := range map[verdict][]voteKind{
+		refused: {yes, no, neverHad}, accepted: {yes, yes, neverHad}, open: {yes, pending, neverHad}, noQuorum: {yes, unavailable, neverHad},
+	} {
+		votes := []vote{{kind: kinds[0]}, {kind: kinds[1]}, {kind: kinds[2]}}
+		if got := releaseRule(count(votes)); got != want {
+			t.Errorf("the votes %v give %d, want %d", kinds, got, want)
 		}
 	}
 }

@@ -163,6 +163,13 @@ func (r *round) state() (v verdict, negative nodeSet) {
 	return r.verdict, r.negative
 }
 
+// awaitsWitnesses reports whether a majority has said yes, so that a round which is open waits for witnesses only.
+func (r *round) awaitsWitnesses() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return count(r.votes).yes >= majority(len(r.votes))
+}
+
 // fence is chooseFence for the votes so far.
 func (r *round) fence() (fence int64, settled bool) {
 	r.mu.Lock()

@@ -237,3 +237,47 @@ func TestForceReleaseWithoutAQuorumTouchesNothing(t *testing.T) {
 		t.Fatalf("%d nodes have the key; want all", n)
 	}
 }
+
+func TestReleaseAgreesWithExtendAfterAForcedRelease(t *testing.T) {
+	t.Parallel()
+	for _, kind := range everyKind {
+		for _, extend := range []bool{false, true} {
+			t.Run(fmt.Sprint(kind.name, ", extended: ", extend), func(t *testing.T) {
+				t.Parallel()
+				bed := testbed.NewOf(t, 3, rig.Config{})
+				rig.RunOn(t, bed.Servers[2:], "SET", "k", "a leftover")
+				client, proxies := bed.ProxiedClient()
+				lease := testbed.Acquire(t, kind.lock(client))
+				proxies.WaitIdle(t)
+				rig.Must(t, clientOf(bed, 1, 2).ForceRelease(t.Context(), "k"))
+				if extend {
+					rig.WantError(t, lease.Extend(t.Context()), redlock.ErrLost)
+				}
+				rig.WantError(t, lease.Release(), redlock.ErrLost)
+				rig.WantError(t, lease.Err(), redlock.ErrLost)
+				bed.WaitCopies("k", 0)
+			})
+		}
+	}
+}
+
+// The token is on a majority again, but a rival may have come and gone meanwhile.
+func TestReleaseFindsAForcedReleaseThatALateAcquireHid(t *testing.T) {
+	t.Parallel()
+	for _, kind := range everyKind {
+		t.Run(kind.name, func(t *testing.T) {
+			t.Parallel()
+			bed := testbed.NewOf(t, 3, rig.Config{})
+			client, proxies := bed.ProxiedClient()
+			proxies[2].Hang()
+			lease := testbed.Acquire(t, kind.lock(client))
+			rig.Must(t, clientOf(bed, 1, 2).ForceRelease(t.Context(), "k"))
+			proxies.Heal(t)
+			bed.WaitCopies("k", 2)
+			proxies.WaitIdle(t)
+			proxies[0].HoldReplies() // after one yes and one no, a release does not wait long
+			rig.WantError(t, lease.Release(), redlock.ErrLost)
+			bed.WaitCopies("k", 0)
+		})
+	}
+}

@@ -72,10 +72,15 @@ func TestLostAcquireReplyLeavesNoOrphan(t *testing.T) {
 			bed := testbed.New(t)
 			client, proxies := bed.ProxiedClient(redlock.WithNodeTimeout(time.Second))
 			setCounters(bed, ahead, ahead, ahead, ahead, ahead)
+			// An acquire that has failed is not sent to a node that lags, so every node has it first.
+			proxies.Each((*rig.Proxy).HoldReplies)
+			result := rig.InBackground(func() error { return testbed.TryOnce(t.Context(), client.Mutex("k")) })
+			waitCounters(bed, ahead+1, ahead+1, ahead+1, ahead+1, ahead+1)
 			proxies.Each(loseReply)
+			proxies.Each(func(p *rig.Proxy) { p.DelayReplies(0) })
 
 			// Sent twice, the acquire would meet its own key or count twice.
-			err := testbed.TryOnce(t.Context(), client.Mutex("k"))
+			err := rig.Receive(t, result)
 			rig.WantError(t, err, redlock.ErrNoQuorum)
 			rig.WantNoMatch(t, err, redlock.ErrBusy)
 			waitCounters(bed, ahead+1, ahead+1, ahead+1, ahead+1, ahead+1)

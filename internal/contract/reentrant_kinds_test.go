@@ -215,3 +215,36 @@ func TestNestedWaitEndsWhenABorrowedKeyIsLost(t *testing.T) {
 	rig.WantError(t, outer.Extend(t.Context()), redlock.ErrLost)
 	rig.WantError(t, rig.Receive(t, nested), redlock.ErrLost)
 }
+
+func TestBorrowedKeyExpiresOnceAllItsLeasesAreOver(t *testing.T) {
+	t.Parallel()
+	for name, releaseFirst := range map[string]bool{"released, then lost": true, "lost, then released": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			testbed.InVirtualTime(t, 3, func(t *testing.T, bed *testbed.Bed) {
+				client := bed.Client(redlock.WithTTL(shortTTL))
+				outer := testbed.AcquireIn(t.Context(), t, client.Mutex("a"))
+				inner := testbed.AcquireIn(context.WithoutCancel(outer.Context()), t, client.MultiMutex([]string{"a", "b"}, redlock.WithMaxHold(3*shortTTL)))
+				if releaseFirst {
+					rig.Must(t, outer.Release())
+					time.Sleep(2 * shortTTL)
+					rig.Must(t, inner.Err())
+				}
+				rig.WantError(t, waitEnded(t, inner), redlock.ErrLost)
+				if !releaseFirst {
+					time.Sleep(2 * shortTTL)
+					rig.Must(t, outer.Release())
+				}
+
+				if n := bed.Copies("a"); n != 3 {
+					t.Fatalf("%d nodes have the key, though the inner lease's work may still be running", n)
+				}
+				time.Sleep(shortTTL + time.Millisecond)
+				if n := bed.Copies("a"); n != 0 {
+					t.Fatalf("%d nodes have the key, a TTL after its last lease was over", n)
+				}
+				rig.WantError(t, inner.Release(), redlock.ErrLost)
+			})
+		})
+	}
+}

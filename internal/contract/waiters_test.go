@@ -68,7 +68,7 @@ func forKinds(t *testing.T, kinds []lockKind, nodes int, test func(*testing.T, *
 var noRetries = redlock.WithBackOff(func() redlock.BackOff { return backoff.NewConstantBackOff(time.Hour) })
 
 // clientWithoutPolls returns a client whose waiters move only when they are woken, so that a lost wake-up is a
-// hang. Nor do their places lapse.
+// hang. Their places last for as long as a test waits.
 func clientWithoutPolls(b *testbed.Bed) *redlock.Client {
 	b.T.Helper()
 	client := b.Client(noRetries)

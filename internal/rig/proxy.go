@@ -16,11 +16,11 @@ import (
 type Proxy struct {
 	Addr string // where clients connect
 
-	target string
-	port   *Port
-	tasks  sync.WaitGroup
+	port  *Port
+	tasks sync.WaitGroup
 
 	mu       sync.Mutex
+	target   string
 	changed  chan struct{} // closed and replaced to wake links that wait
 	listener net.Listener  // nil while cut
 	links    map[*link]struct{}
@@ -190,6 +190,12 @@ func (p *Proxy) Close() {
 }
 
 // update runs change under the mutex, and has waiting links look again.
+// Redirect closes the connections, and passes new ones to another server.
+func (p *Proxy) Redirect(to *Server) {
+	p.update(func() { p.target = to.Addr })
+	p.Disconnect()
+}
+
 func (p *Proxy) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -204,7 +210,10 @@ func (p *Proxy) accept(listener net.Listener) {
 		if err != nil {
 			return
 		}
-		server, err := net.Dial("tcp", p.target)
+		p.mu.Lock()
+		target := p.target
+		p.mu.Unlock()
+		server, err := net.Dial("tcp", target)
 		if err != nil {
 			_ = client.Close()
 			continue

@@ -34,6 +34,7 @@ type Server struct {
 
 	config Config
 	port   *Port
+	env    []string // beside the test's own
 }
 
 // NeedRedis calls [Unavailable] if there is no redis-server.
@@ -126,6 +127,7 @@ func (s *Server) StartFromDisk() error {
 		cmd.Args = append(cmd.Args, "--requirepass", s.config.Password)
 	}
 	cmd.Args = append(cmd.Args, s.config.Args...)
+	cmd.Env = append(os.Environ(), s.env...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = s.Dir, log, log
 	process, err := LaunchProcess(cmd)
 	if err != nil {
