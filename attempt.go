@@ -28,8 +28,8 @@ type attempt struct {
 var errTooLate = errors.New("a majority's replies came after the validity had passed; use a longer TTL")
 
 // try makes one attempt, as a part of w. It returns the keys that it got, and an error only if the wait
-// is over. MaxWait does not cut it short: on an overloaded key every head is near its limit, and none
-// would get in.
+// is over. MaxWait does not cut it short. When a key has more callers than it can serve, each reaches
+// the head of the line with almost no time left, so nobody would ever finish an attempt.
 func try(w *wait, lock *lockSpec, keys []script.Key, ticket string) (won []*grant, err error) {
 	a := attempt{dispatcher: w.dispatcher, lock: lock, keys: keys, ticket: ticket, waitCtx: w.waitCtx}
 	if lock.mode.Permits() > 0 {

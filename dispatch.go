@@ -107,7 +107,7 @@ func (d *dispatcher) send(to nodeSet, rounds ...*round) {
 	}
 	d.order.Unlock()
 
-	// Only now, because a verdict may send a repair.
+	// Not under order: a verdict may send a repair, which would take it again.
 	for _, f := range refusals {
 		f.round.record(f.node, redisnode.Failed(f.err))
 	}

@@ -9,9 +9,9 @@ type EventKind string
 const (
 	// EventAcquire is the end of a wait for a lock. Err is nil if it gave a lease.
 	EventAcquire EventKind = "acquire"
-	// EventRelease is the release of a lease. It spans the hold, and Err is what Release returned.
+	// EventRelease is the release of a lease. It spans the time for which it was held, and Err is what Release returned.
 	EventRelease EventKind = "release"
-	// EventLost is the moment at which a lease is found lost. It spans the hold so far.
+	// EventLost is the moment at which a lease is found lost. It spans the time since it was acquired.
 	EventLost EventKind = "lost"
 	// EventNode is one round trip to a node, which may carry many requests. Err is its first
 	// failure, or why the node could not vote.

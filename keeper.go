@@ -196,7 +196,8 @@ func (k *keeper) run() {
 		}
 		last = now
 		rounds := k.dueRenewalsLocked(now)
-		// After a kick, set the timer even with nothing to do, or every short lease would need a kick.
+		// After a kick, set the timer even with nothing to do. A grant that is due after wakeAt needs no
+		// kick, so a stream of short leases does not wake this goroutine for each.
 		sleep := longestSleep
 		if len(k.schedule) > 0 {
 			sleep = min(sleep, k.schedule[0].due.Sub(now.mono))

@@ -17,7 +17,7 @@ type Lease struct {
 	cancel context.CancelCauseFunc
 	outer  *Lease // the innermost lease in the context that it was acquired with
 
-	// Guarded by keeper.mu. The first two do not change once the lease is handed out.
+	// Guarded by keeper.mu. refs and acquired do not change once the lease is handed out.
 	refs     []*ref        // to the grant of each key
 	acquired time.Time     // when it was handed out; zero until then
 	until    time.Time     // when it ended

@@ -161,9 +161,9 @@ func (w *waiter) ask(hasQuorum bool) (bool, error) {
 func (w *waiter) sleep() (bool, error) {
 	wakeAt := w.nextTry()
 	for due := false; ; {
-		switch turn := w.lines.Turn(w.place, due); turn {
+		switch wake := w.lines.Woken(w.place, due); wake {
 		case waitq.Woken, waitq.Ask:
-			return turn == waitq.Woken, nil
+			return wake == waitq.Woken, nil
 		case waitq.PartlyWoken:
 			if soon := w.dispatcher.now.mono().Add(wakeGrace); soon.Before(wakeAt) {
 				wakeAt = soon

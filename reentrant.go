@@ -69,8 +69,9 @@ func Fence(ctx context.Context, key string) (int64, error) {
 type ref struct {
 	grant  *grant
 	lender *ref // nil for the root
-	// users counts the ref's own lease until its release, and each borrower until that one's
-	// count is 0. A turn ends only then: a lease nested deeper may outlive the one between.
+	// users counts the ref's own lease until its release, and each ref that borrows from it until that
+	// one has no users. The lender's turn is given back only then, because a lease that is nested deeper
+	// may still be working after the borrower's own release.
 	users int
 	// turn is full while the ref is lent out. It is made for the first borrower, and a reader's
 	// ref has none, since it lends to any number at once.

@@ -23,8 +23,8 @@ func (k *keeper) dueRenewalsLocked(now instant) (rounds []*round) {
 		if !k.checkGrantLocked(g, now) {
 			continue
 		}
-		if overdue := g.renewal; overdue != nil {
-			g.renewalErr = k.dispatcher.failure(overdue.round)
+		if undecided := g.renewal; undecided != nil {
+			g.renewalErr = k.dispatcher.failure(undecided.round)
 			k.forgetRenewalLocked(g)
 		}
 		if g.renews && !g.inBacklog {

@@ -29,7 +29,7 @@ const (
 
 	ttl      = 3 * time.Second
 	stallTTL = time.Second
-	patience = 30 * time.Second // with any one wait for a lock
+	maxWait  = 30 * time.Second // with any one wait for a lock
 )
 
 func main() {
@@ -58,7 +58,7 @@ func run(ctx context.Context, out io.Writer, nodeList string) error {
 			redlock.WithPrefix("bank-demo:"),
 			redlock.WithTTL(ttl),
 			redlock.WithMaxTTL(ttl),
-			redlock.WithMaxWait(patience),
+			redlock.WithMaxWait(maxWait),
 			redlock.WithLogger(slog.New(slog.DiscardHandler)), // the faults are told below
 		)
 		if err != nil {

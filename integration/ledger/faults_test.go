@@ -24,9 +24,9 @@ const (
 	accountCount     = 32
 	openingBalance   = 200 // low enough that some transfers are declined
 
-	// customerPatience is longer than lockTTL, so a customer gives up on a stopped
+	// customerTimeout is longer than lockTTL, so a customer gives up on a stopped
 	// instance only after that instance's leases have run out.
-	customerPatience = lockTTL + time.Second
+	customerTimeout = lockTTL + time.Second
 )
 
 func TestBooksBalanceThroughFaults(t *testing.T) {
@@ -114,7 +114,7 @@ func (w *workload) insist(t *testing.T, turn int, id string, order transfer) {
 		if w.frozen.Load() {
 			target = w.instances[1]
 		}
-		got := target.withTimeout(customerPatience).transfer(id, order)
+		got := target.withTimeout(customerTimeout).transfer(id, order)
 		switch {
 		case got.status == http.StatusOK, got.status == http.StatusUnprocessableEntity:
 			w.record(t, id, decision{order, got.status == http.StatusOK})

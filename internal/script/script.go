@@ -41,7 +41,7 @@ var (
 	}()
 )
 
-// MaxBatch is the most operations of one call, beside as many renewals: a few milliseconds of a server's time.
+// MaxBatch is the most operations of one call, renewals aside: a few milliseconds of a server's time.
 const MaxBatch = 1024
 
 // A Verb says what an operation does. Its value is the code of its Lua handler; the handlers for

@@ -245,7 +245,8 @@ func (ls *Lines) GiveUp(p *Place, reason error, permanent bool) {
 		p.line.setReasonLocked(reason)
 		return
 	}
-	// This ends waits outright, so it is kept from those who come later, or need other commands.
+	// This ends waits outright, so only the present followers of the same mode get it. The set-up may
+	// be mended before a later waiter comes, and an ACL may allow the commands of another mode.
 	for e := p.line.followers.Front(); e != nil; e = e.Next() {
 		if follower := e.Value.(*Place); follower.args.Mode == p.args.Mode {
 			follower.fatal = reason

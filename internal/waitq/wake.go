@@ -24,12 +24,12 @@ type subscriptions struct {
 	confirmed int // by their nodes, and not broken since
 }
 
-// A Turn is what the wake-ups have told a head since it last asked the nodes.
-type Turn uint8
+// A Wake is what the wake-ups have told a head since it last asked the nodes.
+type Wake uint8
 
-// The turns.
+// What they can have told it.
 const (
-	NotWoken Turn = iota
+	NotWoken Wake = iota
 	// PartlyWoken means that some nodes have woken it, and the rest may be about to.
 	PartlyWoken
 	// Ask means that it should ask the nodes whether its turn has come.
@@ -38,23 +38,23 @@ const (
 	Woken
 )
 
-// Turn reads a head's wake-ups. The result is Ask or Woken if the head's poll is due, and those
+// Woken reads a head's wake-ups. The result is Ask or Woken if the head's poll is due, and those
 // two use the wake-ups up.
-func (ls *Lines) Turn(head *Place, pollDue bool) (turn Turn) {
+func (ls *Lines) Woken(head *Place, pollDue bool) (wake Wake) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	switch woken := bits.OnesCount32(head.wokenBy); {
 	case woken >= ls.config.Quorum:
-		turn = Woken
+		wake = Woken
 	case pollDue || head.recheck:
-		turn = Ask
+		wake = Ask
 	case woken > 0:
 		return PartlyWoken
 	default:
 		return NotWoken
 	}
 	head.wokenBy, head.recheck = 0, false
-	return turn
+	return wake
 }
 
 // Released tells a key's head of this client's own release, if the subscriptions will not.
