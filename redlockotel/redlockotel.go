@@ -3,7 +3,7 @@
 // The metrics, with durations in seconds:
 //
 //	redlock.wait.duration   histogram of waits for a lock, by redlock.outcome
-//	redlock.hold.duration   histogram of holds, at their release, by redlock.outcome
+//	redlock.hold.duration   histogram of how long leases were held, at their release, by redlock.outcome
 //	redlock.leases.lost     count of leases found lost
 //	redlock.node.duration   histogram of round trips, by redlock.node and redlock.outcome
 //	redlock.node.errors     count of those that failed or gave no vote, by the same

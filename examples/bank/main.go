@@ -29,7 +29,7 @@ const (
 
 	ttl      = 3 * time.Second
 	stallTTL = time.Second
-	maxWait  = 30 * time.Second // with any one wait for a lock
+	maxWait  = 30 * time.Second // for any one lock
 )
 
 func main() {
