@@ -12,6 +12,8 @@ import (
 // Check examines every node, and says what is unsafe and how many more failures the set can take.
 // What is wrong with the nodes goes in the findings: there is an error only if ctx ends first, or if
 // the client is closed. It touches no user's lock, but briefly takes one of its own on each server.
+// It opens 16 connections to each and reads all its fence counters, so call it now and then, and not for
+// each request.
 func (c *Client) Check(ctx context.Context) (Health, error) {
 	d := c.dispatcher
 	d.beginCall()
@@ -36,7 +38,7 @@ func (c *Client) Check(ctx context.Context) (Health, error) {
 			return Health{}, ErrClosed
 		}
 	}
-	return assess(nodes, c.quarantines), nil
+	return assess(nodes, c.config), nil
 }
 
 func (c *Client) examine(n *node) NodeHealth {
@@ -48,14 +50,28 @@ func (c *Client) examine(n *node) NodeHealth {
 	var wg sync.WaitGroup
 	for i, target := range targets {
 		wg.Go(func() {
-			voteErr := make(chan error, 1)
-			wg.Go(func() { voteErr <- c.tryVote(n, target.ProbeKey) })
-			description := target.Describe()
-			servers[i] = serverHealth(cmp.Or(target.Addr, n.addr), description, <-voteErr)
+			description, voteErr := c.examineServer(n, target)
+			servers[i] = serverHealth(cmp.Or(target.Addr, n.addr), description, voteErr)
 		})
 	}
 	wg.Wait()
 	return NodeHealth{Addr: n.addr, Servers: servers}
+}
+
+func (c *Client) examineServer(n *node, target redisnode.Server) (d redisnode.Description, voteErr error) {
+	var wg sync.WaitGroup
+	wg.Go(func() { voteErr = c.tryVote(n, target.ProbeKey) })
+	d = target.Describe()
+	wg.Wait()
+	// A server that stopped or restarted after its vote is not one that votes and cannot be read.
+	if d.Err != nil && voteErr == nil && !c.dispatcher.isClosed() {
+		if voteErr = c.tryVote(n, target.ProbeKey); voteErr == nil {
+			if d = target.Describe(); d.Err != nil {
+				voteErr = c.tryVote(n, target.ProbeKey)
+			}
+		}
+	}
+	return d, voteErr
 }
 
 func serverHealth(addr string, d redisnode.Description, voteErr error) ServerHealth {
@@ -63,7 +79,7 @@ func serverHealth(addr string, d redisnode.Description, voteErr error) ServerHea
 		Addr: addr, Reachable: d.Reachable, Err: voteErr, Latency: d.Latency, ClockOffset: d.ClockOffset,
 		Role: cmp.Or(d.Role, unknown), Version: cmp.Or(d.Version, unknown),
 		Eviction: cmp.Or(d.Eviction, unknown), Persistence: cmp.Or(d.Persistence, unknown),
-		runID: d.RunID, deniesLogin: d.DeniesLogin, limitsMemory: d.LimitsMemory, hasReplicas: d.HasReplicas, mayForget: d.MayForget,
+		told: &d,
 	}
 }
 

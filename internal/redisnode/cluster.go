@@ -2,9 +2,7 @@ package redisnode
 
 import (
 	"context"
-	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -31,19 +29,24 @@ func (n *clusterNode) Links(judge Judge) []Link {
 }
 
 // Servers lists the shards' masters. Under a prefix with a hash tag, that is a single one.
-func (n *clusterNode) Servers() ([]Server, error) {
+func (n *clusterNode) Servers() (servers []Server, err error) {
+	defer contain(&err)
 	ctx, cancel := context.WithTimeout(context.Background(), n.Timeout)
 	defer cancel()
-	shards := make(map[*redis.Client]Server)
-	for i := range script.Slots {
-		key := probeKey + strconv.Itoa(i)
-		shard, err := n.redis.MasterForKey(ctx, n.Prefix+key)
+	shards := make(map[*redis.Client][]int)
+	for _, slot := range script.SlotsUnder(n.Prefix) {
+		shard, err := n.redis.MasterForKey(ctx, script.FenceKey(n.Prefix, slot))
 		if err != nil {
 			return nil, classify(err)
 		}
-		shards[shard] = Server{shard.Options().Addr, key, func() Description { return n.describe(shard) }}
+		shards[shard] = append(shards[shard], slot)
 	}
-	return slices.SortedFunc(maps.Values(shards), func(a, b Server) int { return strings.Compare(a.Addr, b.Addr) }), nil
+	for shard, slots := range shards {
+		s := subject{Config: &n.Config, redis: shard, slots: slots, isShard: true}
+		servers = append(servers, Server{shard.Options().Addr, script.ProbeName(slots[0]), s.describe})
+	}
+	slices.SortFunc(servers, func(a, b Server) int { return strings.Compare(a.Addr, b.Addr) })
+	return servers, nil
 }
 
 // A clusterLink reaches a Redis Cluster, with one script call for each slot in a batch. Any call

@@ -24,7 +24,8 @@ func (n *serverNode) Links(judge Judge) []Link {
 }
 
 func (n *serverNode) Servers() ([]Server, error) {
-	return []Server{{ProbeKey: probeKey, Describe: func() Description { return n.describe(n.redis) }}}, nil
+	s := subject{Config: &n.Config, redis: n.redis, slots: script.SlotsUnder(n.Prefix)}
+	return []Server{{ProbeKey: script.ProbeName(0), Describe: s.describe}}, nil
 }
 
 // A Conn is one connection to one process. It connects at its first use, and never again.

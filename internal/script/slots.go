@@ -1,0 +1,22 @@
+package script
+
+// SlotsUnder lists the slots that locks with this prefix can fall in: all, or that of its hash tag.
+func SlotsUnder(prefix string) []int {
+	if hashTag(prefix) != "" {
+		return []int{slotOf(prefix)}
+	}
+	slots := make([]int, Slots)
+	for slot := range slots {
+		slots[slot] = slot
+	}
+	return slots
+}
+
+// FenceKey names a slot's fence counter.
+func FenceKey(prefix string, slot int) string { return companion(prefix, slot, "fence") }
+
+// MaxTTLKey names a slot's record of the longest MaxTTL in use, in milliseconds.
+func MaxTTLKey(prefix string, slot int) string { return companion(prefix, slot, "maxttl") }
+
+// ProbeName is a name that no user's lock can have. It falls in the slot, unless the prefix has a hash tag.
+func ProbeName(slot int) string { return companion("", slot, "check") }
