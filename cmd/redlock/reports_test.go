@@ -14,6 +14,7 @@ import (
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/rig"
+	"github.com/redlock/redlock/internal/script"
 )
 
 type fields = map[string]any
@@ -175,6 +176,11 @@ func TestDoctor(t *testing.T) {
 		"role": "master", "version": matching(`^\d+\.\d+`), "eviction": "noeviction", "persistence": "none",
 		"latency_ms": between(0.001, 1000), "clock_offset_ms": between(-1000, 1000),
 	})
+
+	record := script.MaxTTLKey("", 0)
+	rig.RunOn(t, m.servers[:1], "SET", record, 120000)
+	m.run(exitUnsafe, "doctor").wantSaid("unsafe").stdout.await(t, `(?s)critical: .*MaxTTL of 2m0s.*remedy: +set --max-ttl to 2m0s`)
+	rig.RunOn(t, m.servers[:1], "DEL", record)
 
 	m.servers[2].Kill()
 	m.run(0, "doctor").stdout.await(t, `(?s)unreachable.*warning: .*remedy: .* 0 more`)
