@@ -3,6 +3,7 @@ package redlock
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/redlock/redlock/internal/redisnode"
@@ -63,6 +64,10 @@ func (c *Client) examineServer(n *node, target redisnode.Server) (d redisnode.De
 	wg.Go(func() { voteErr = c.tryVote(n, target.ProbeKey) })
 	d = target.Describe()
 	wg.Wait()
+	// The vote may have been late because it had to connect, and shared the network with the description.
+	if d.Err == nil && voteErr != nil && !redisnode.IsPermanent(voteErr) && !errors.Is(voteErr, ErrQuarantined) && !c.dispatcher.isClosed() {
+		voteErr = c.tryVote(n, target.ProbeKey)
+	}
 	// A server that stopped or restarted after its vote is not one that votes and cannot be read.
 	if d.Err != nil && voteErr == nil && !c.dispatcher.isClosed() {
 		if voteErr = c.tryVote(n, target.ProbeKey); voteErr == nil {
