@@ -80,7 +80,7 @@ func startClient(config *config, addrs []string, connect func(int, redisnode.Con
 	ttls := &ttlsInUse{config: config, started: make([]time.Time, len(addrs))}
 	nodeConfig := redisnode.Config{Prefix: config.prefix, Timeout: config.nodeTimeout, Announces: ttls.announces, Now: config.env.Now}
 	if config.quarantines {
-		nodeConfig.MaxTTL = config.maxTTL
+		nodeConfig.MaxTTL = roundUp(config.maxTTL, time.Millisecond)
 	}
 	for i, addr := range addrs {
 		nodes[i] = newNode(config, i, addr, connect(i, nodeConfig), clusters, ttls, reporter)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -35,19 +34,23 @@ func (n *clusterNode) Links(judge Judge) []Link {
 }
 
 // Servers lists the shards' masters. Under a prefix with a hash tag, that is a single one.
-func (n *clusterNode) Servers() ([]Server, error) {
+func (n *clusterNode) Servers() (servers []Server, _ error) {
 	ctx, cancel := context.WithTimeout(context.Background(), n.Timeout)
 	defer cancel()
-	shards := make(map[*redis.Client]Server)
-	for i := range script.Slots {
-		key := probeKey + strconv.Itoa(i)
-		shard, err := n.masterFor(ctx, n.Prefix+key)
+	shards := make(map[*redis.Client][]int)
+	for _, slot := range script.SlotsUnder(n.Prefix) {
+		shard, err := n.masterFor(ctx, script.FenceKey(n.Prefix, slot))
 		if err != nil {
 			return nil, classify(err)
 		}
-		shards[shard] = Server{shard.Options().Addr, key, func() Description { return n.describe(shard) }}
+		shards[shard] = append(shards[shard], slot)
 	}
-	return slices.SortedFunc(maps.Values(shards), func(a, b Server) int { return strings.Compare(a.Addr, b.Addr) }), nil
+	for shard, slots := range shards {
+		s := subject{Config: &n.Config, redis: shard, slots: slots, isShard: true}
+		servers = append(servers, Server{shard.Options().Addr, script.ProbeName(slots[0]), s.describe})
+	}
+	slices.SortFunc(servers, func(a, b Server) int { return strings.Compare(a.Addr, b.Addr) })
+	return servers, nil
 }
 
 // generation returns a number that rises when a shard answers at a new address, and none of the masters
@@ -61,7 +64,7 @@ func (n *clusterNode) generation(ctx context.Context, addr string) int {
 	}
 	masters := map[string]bool{addr: true}
 	for slot := range script.Slots {
-		shard, err := n.masterFor(ctx, script.KeyIn(slot))
+		shard, err := n.masterFor(ctx, script.FenceKey("", slot))
 		if err != nil {
 			return generation
 		}

@@ -47,9 +47,6 @@ func companion(prefix string, slot int, kind string) string {
 	return prefix + Marker + "{" + slotTags()[slot] + "}" + kind
 }
 
-// KeyIn returns some key that hashes to a slot.
-func KeyIn(slot int) string { return slotTags()[slot] }
-
 // Channel names the channel on which a client's waiters are woken.
 func Channel(prefix, clientID string) string { return prefix + Marker + "wake:" + clientID }
 

@@ -143,7 +143,7 @@ func (e *Encoder) Command(ops []*Op, id Identification) []any {
 			identify = 2
 		}
 		if e.maxTTL != "0" {
-			e.keys = append(e.keys, companion(e.prefix, id.Slot, "since"), companion(e.prefix, id.Slot, "maxttl"))
+			e.keys = append(e.keys, companion(e.prefix, id.Slot, "since"), MaxTTLKey(e.prefix, id.Slot))
 		}
 	}
 	command := make([]any, 0, 9+len(e.keys)+len(e.args))
