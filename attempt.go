@@ -28,8 +28,8 @@ type attempt struct {
 var errTooLate = errors.New("a majority's replies came after the validity had passed; use a longer TTL")
 
 // try makes one attempt, as a part of w. It returns the keys that it got, and an error only if the wait
-// is over. MaxWait does not cut it short: on an overloaded key every head is near its limit, and none
-// would get in.
+// is over. MaxWait does not cut it short. When a key has more callers than it can serve, each reaches
+// the head of the line with almost no time left, so nobody would ever finish an attempt.
 func try(w *wait, lock *lockSpec, keys []script.Key, ticket string) (won []*grant, err error) {
 	a := attempt{dispatcher: w.dispatcher, lock: lock, keys: keys, ticket: ticket, waitCtx: w.waitCtx}
 	if lock.mode.Permits() > 0 {
@@ -54,6 +54,9 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 	}
 	defer d.inFlight.Release(int64(len(a.keys)))
 
+	if err := a.awaitMajority(ctx); err != nil {
+		return nil, err
+	}
 	start := d.now()
 	proposal, err := start.proposal()
 	if err != nil {
@@ -77,6 +80,26 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 		d.release(&g.token, nil)
 	}
 	return a.grants[:won], err
+}
+
+// awaitMajority checks that a majority is back, if it has been failing. An acquire would hold the key on the
+// other nodes for a node timeout, and a few such callers would keep it from those who do reach a majority.
+func (a *attempt) awaitMajority(ctx context.Context) error {
+	d, key := a.dispatcher, &a.keys[0]
+	if len(d.nodes) == 1 || d.reachesMajority(key) {
+		return nil
+	}
+	peek := script.Op{Verb: script.Peek, Args: &script.Args{Key: key, Mode: a.lock.mode}}
+	r := d.newRound(peek, acquireRule, d.now(), d.nodeTimeout).awaited()
+	d.send(d.everyNode(), r)
+	verdict, err := d.await(ctx, r)
+	if err == nil && verdict == noQuorum {
+		err = d.failure(r)
+	}
+	if err != nil {
+		a.stoppedBy = r
+	}
+	return err
 }
 
 func (a *attempt) ask(start instant, proposal int64) {

@@ -67,6 +67,17 @@ func (d *dispatcher) isClosed() bool {
 
 func (d *dispatcher) everyNode() nodeSet { return only(len(d.nodes)) - 1 }
 
+// reachesMajority reports whether a majority of the nodes answered when they were last asked.
+func (d *dispatcher) reachesMajority(key *script.Key) bool {
+	reached := 0
+	for _, n := range d.nodes {
+		if !n.isFailing(key) {
+			reached++
+		}
+	}
+	return reached >= majority(len(d.nodes))
+}
+
 // newRound prepares a round that ends one node timeout after start, or sooner if limit says so.
 func (d *dispatcher) newRound(op script.Op, rule rule, start instant, limit time.Duration) *round {
 	r := &round{op: op, rule: rule, start: start, deadline: start.mono.Add(min(limit, d.nodeTimeout))}
@@ -96,7 +107,7 @@ func (d *dispatcher) send(to nodeSet, rounds ...*round) {
 	}
 	d.order.Unlock()
 
-	// Only now, because a verdict may send a repair.
+	// Not under order: a verdict may send a repair, which would take it again.
 	for _, f := range refusals {
 		f.round.record(f.node, redisnode.Failed(f.err))
 	}
@@ -154,13 +165,19 @@ func (d *dispatcher) await(ctx context.Context, r *round) (verdict, error) {
 
 // overdueAt is when all the pending nodes will have taken much longer than they usually do.
 func (d *dispatcher) overdueAt(r *round) time.Time {
+	limit, connecting := r.deadline.Sub(r.start.mono), 5*jitterAllowance
+	if r.awaitsWitnesses() {
+		// Safety is at stake, so a first connection gets longer. But the lease must have time left.
+		limit /= 2
+		connecting = limit
+	}
 	var longest time.Duration
 	for i, n := range d.nodes {
 		if r.voteOf(i).kind == pending {
-			longest = max(longest, n.overdueAfter(r))
+			longest = max(longest, n.overdueAfter(r.op.Args.Key, connecting))
 		}
 	}
-	return r.start.mono.Add(min(longest, r.deadline.Sub(r.start.mono)))
+	return r.start.mono.Add(min(longest, limit))
 }
 
 // failure explains a round without a quorum.

@@ -2,9 +2,11 @@ package redlock
 
 import (
 	"container/heap"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/waitq"
 )
 
@@ -26,6 +28,7 @@ type keeper struct {
 	*config
 	dispatcher *dispatcher
 	lines      *waitq.Lines
+	ttls       *ttlsInUse
 	reporter   *reporter
 	kick       chan struct{}
 
@@ -70,6 +73,13 @@ func (g *grant) takenAway() error {
 
 // adopt starts to look after new grants.
 func (k *keeper) adopt(grants []*grant) {
+	// The MaxTTL goes with the next request to each node, and the first renewal would be too late. A peek
+	// is a request that does nothing.
+	if len(grants) > 0 && k.ttls.holding(k.now.mono()) {
+		for _, g := range grants {
+			k.dispatcher.notify(k.dispatcher.everyNode(), g.op(script.Peek, 0), nil)
+		}
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, g := range grants {
@@ -128,6 +138,14 @@ func (k *keeper) endGrantLocked(g *grant, why error) {
 	}
 }
 
+// endIfOrphanedLocked ends a grant whose leases are all over, and leaves its key to expire or to their
+// release: their work may still be running.
+func (k *keeper) endIfOrphanedLocked(g *grant) {
+	if len(g.leases) > 0 && !slices.ContainsFunc(g.leases, func(l *Lease) bool { return l.err == nil }) {
+		k.endGrantLocked(g, g.leases[0].err)
+	}
+}
+
 // checkGrantLocked ends a grant whose time is up, and reports whether it is still good.
 func (k *keeper) checkGrantLocked(g *grant, now instant) bool {
 	switch {
@@ -178,7 +196,8 @@ func (k *keeper) run() {
 		}
 		last = now
 		rounds := k.dueRenewalsLocked(now)
-		// After a kick, set the timer even with nothing to do, or every short lease would need a kick.
+		// After a kick, set the timer even with nothing to do. A grant that is due after wakeAt needs no
+		// kick, so a stream of short leases does not wake this goroutine for each.
 		sleep := longestSleep
 		if len(k.schedule) > 0 {
 			sleep = min(sleep, k.schedule[0].due.Sub(now.mono))

@@ -23,8 +23,8 @@ func (k *keeper) dueRenewalsLocked(now instant) (rounds []*round) {
 		if !k.checkGrantLocked(g, now) {
 			continue
 		}
-		if overdue := g.renewal; overdue != nil {
-			g.renewalErr = k.dispatcher.failure(overdue.round)
+		if undecided := g.renewal; undecided != nil {
+			g.renewalErr = k.dispatcher.failure(undecided.round)
 			k.forgetRenewalLocked(g)
 		}
 		if g.renews && !g.inBacklog {
@@ -100,6 +100,7 @@ func (k *keeper) applyVerdictLocked(r *renewal, v verdict, now instant) {
 	}
 	switch v {
 	case accepted:
+		k.ttls.holding(now.mono)
 		if until := r.round.start.add(validity(g.ttl, k.drift)); until.mono.After(g.until.mono) {
 			g.until, g.renewalErr = until, nil
 		}
