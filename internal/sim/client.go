@@ -28,6 +28,7 @@ type client struct {
 
 	resumed  chan struct{} // nil unless it is paused
 	troubled time.Duration // the end of its last pause, or the last step of its clock
+	leapt    time.Duration // when its wall clock last gained on its monotonic one
 	dead     bool          // nothing more leaves it
 	// suspends says that its clocks may part by a suspend, and so never by a step: one could hide the other.
 	suspends bool
@@ -44,7 +45,7 @@ func (o envOption) ChangeEnv(env *seam.Env) { o.change(env) }
 
 // openClient starts a client whose wall clock is off by so much, on sound links.
 func (w *world) openClient(maxTTL, skew time.Duration) *client {
-	c := &client{world: w, id: len(w.opened), maxTTL: maxTTL, suspends: w.chance(0.5), troubled: longAgo}
+	c := &client{world: w, id: len(w.opened), maxTTL: maxTTL, suspends: w.chance(0.5), troubled: longAgo, leapt: longAgo}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.clock = &clock{epoch: w.epoch, rate: w.rate(w.drift)}
 	c.clock.step(skew - c.clock.skew())
@@ -102,7 +103,9 @@ func (c *client) pause(d time.Duration, isSuspend bool) {
 	c.resumed, c.troubled = make(chan struct{}), c.now()+d
 	c.clock.pause()
 	c.sleep(d)
-	c.clock.resume(isSuspend)
+	if c.clock.resume(isSuspend); isSuspend {
+		c.leapt = c.now()
+	}
 	close(c.resumed)
 	c.resumed = nil
 }

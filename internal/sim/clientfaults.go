@@ -34,7 +34,9 @@ func (w *world) stepClientClock() {
 	step := w.between(-bound, bound) - c.clock.skew()
 	w.tracef("%v's wall clock steps by %v", c, step)
 	c.clock.step(step)
-	c.troubled = w.now()
+	if c.troubled = w.now(); step > 0 {
+		c.leapt = w.now()
+	}
 	w.noteClientClocks()
 }
 

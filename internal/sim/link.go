@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/redisnode"
+	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/sim/simredis"
 )
 
@@ -23,6 +24,7 @@ type link struct {
 	era        int           // the node's, at that time
 	eraSeen    time.Duration // when the first reply of that era came
 	sawThrough *disguise
+	lastOld    time.Duration // when the process before that disguise last answered
 	// Of the last request that ran:
 	ran   time.Duration
 	young bool // whether its process was one that must not vote
@@ -164,11 +166,13 @@ func (c *conn) run(request simredis.Request) (any, error) {
 	return reply, err
 }
 
-// Close ends a session. One that went well, of a client that knows better, has told the server of its disguise.
+// Close ends a session. One that went well, of a client that knows better, has told the server of its disguise,
+// unless the client has cause to doubt its own clocks.
 func (c *conn) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if d := c.sawThrough; d != nil && c.err == nil && c.process.disguise == d && c.opened > d.since {
+	if d := c.sawThrough; d != nil && c.err == nil && c.process.disguise == d && c.opened > d.since &&
+		c.client.leapt < c.lastOld-c.timeout-script.SessionLength {
 		d.exposed = true
 	}
 	return nil

@@ -130,7 +130,7 @@ func (n *node) meet(l *link) {
 		return
 	}
 	if l.answered > n.now()-n.maxTTL && l.answered < d.since {
-		l.sawThrough = d
+		l.sawThrough, l.lastOld = d, l.answered
 		return
 	}
 	n.tracef("%v reaches %v knowing nothing, so older leases are void", l.client, n)

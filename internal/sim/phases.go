@@ -143,20 +143,21 @@ func (w *world) calm() {
 	newcomer := w.openClient(w.maxTTL, 0)
 	newcomer.mustPass(w.freshRequest(), 0, when)
 	newcomer.mustPass(request{kind: multiMutex, keys: slices.Concat(accountNames[:w.accountCount], vaultNames)}, 2*patience, when)
-	w.sleep(4*w.latency + 2*w.timeout)
-	w.checkLeftovers(func(key string) bool {
-		return slices.Contains(w.calls[len(w.calls)-1].keys, strings.TrimPrefix(key, w.prefix))
+	w.sleep(8 * w.latency)
+	w.checkLeftovers(func(_, value string) bool {
+		c := w.callOf(value)
+		return c != nil && c.client == newcomer
 	})
 
 	w.sleep(scale(2*w.longestTTL+w.timeout+1200*ms, 1+w.drift))
-	w.checkLeftovers(func(key string) bool {
+	w.checkLeftovers(func(key, _ string) bool {
 		return !strings.HasSuffix(key, "}fence") && !strings.HasSuffix(key, "}promoted") && !strings.HasSuffix(key, "}since")
 	})
 }
 
-func (w *world) checkLeftovers(mustBeGone func(key string) bool) {
+func (w *world) checkLeftovers(mustBeGone func(key, value string) bool) {
 	for _, n := range w.nodes {
-		left := slices.DeleteFunc(n.process.Keys(), func(key string) bool { return !mustBeGone(key) || n.overlong[key] })
+		left := slices.DeleteFunc(n.process.Keys(), func(key string) bool { return !mustBeGone(key, n.process.Data[key].Text) || n.overlong[key] })
 		w.expect(noLeftovers, len(left) == 0, "%v still has %q", n, left)
 	}
 }

@@ -59,7 +59,8 @@ func (l *link) watchAnswer(op *script.Op, a *redisnode.Answer) {
 	switch {
 	case a.Err == nil:
 		l.report.Applied[soundScript]++
-	case !strings.Contains(a.Err.Error(), "used up"):
+	case strings.Contains(a.Err.Error(), "used up"), l.client.clock.skew() > day && strings.Contains(a.Err.Error(), "clock"):
+	default:
 		l.expect(soundScript, false, "%v: %s", l.node, describe(op, a, nil))
 	}
 	if (op.Verb == script.Acquire || op.Verb == script.Renew) && a.Err == nil && a.Number > 0 && !l.young {
@@ -86,7 +87,7 @@ func (w *world) void(value, key string) {
 var verbNames = map[script.Verb]string{
 	script.Acquire: "acquire", script.WriteBack: "write back", script.Renew: "renew", script.Repair: "repair",
 	script.Release: "release", script.Force: "force", script.Join: "join", script.Leave: "leave", script.Inspect: "inspect",
-	'K': "peek", 'C': "clean",
+	script.Peek: "peek", script.Clean: "clean",
 }
 
 func describe(op *script.Op, a *redisnode.Answer, err error) string {

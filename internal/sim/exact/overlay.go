@@ -72,7 +72,28 @@ var runtimeEdits = []Edit{
 	{"runtime/sema.go", "func internal_sync_nanotime() int64 {\n", "func internal_sync_nanotime() int64 {\n\tif b := getg().bubble; b != nil {\n\t\treturn b.now\n\t}\n"},
 	{"runtime/rand.go", "func maps_rand() uint64 {\n", "func maps_rand() uint64 {\n\tif getg().bubble != nil {\n\t\treturn seededMaps\n\t}\n"},
 	{"runtime/alg.go", "key[i] = bootstrapRand()\n\t}\n}", "key[i] = uint64(i+1) * 0x9e3779b97f4a7c15\n\t}\n}"},
+	// A context cancels its children in the order of their addresses' hashes.
+	{"context/context.go", "children map[canceler]struct{}", "children map[canceler]uint64"},
+	{"context/context.go", "make(map[canceler]struct{})", "make(map[canceler]uint64)"},
+	{"context/context.go", "p.children[child] = struct{}{}", "p.children[child] = births.Add(1)"},
+	{"context/context.go", "for child := range c.children {", "for _, child := range c.childrenByAge() {"},
+	{"context/context.go", "type stringer interface {", childrenByAge + "type stringer interface {"},
 }
+
+const childrenByAge = `var births atomic.Uint64
+
+func (c *cancelCtx) childrenByAge() (sorted []canceler) {
+	for child, birth := range c.children {
+		i := len(sorted)
+		for sorted = append(sorted, nil); i > 0 && c.children[sorted[i-1]] > birth; i-- {
+			sorted[i] = sorted[i-1]
+		}
+		sorted[i] = child
+	}
+	return sorted
+}
+
+`
 
 const seededRuntime = `package runtime
 

@@ -1,6 +1,93 @@
 package main
 
-import "github.com/redlock/redlock/internal/sim/exact"
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
-func editsOf(string) ([]exact.Edit, error) { return nil, nil }
-func plantBreaks(settings) error           { return nil }
+	"github.com/redlock/redlock/internal/sim"
+	"github.com/redlock/redlock/internal/sim/exact"
+)
+
+// A knownBreak is a change to the library that the simulator must catch.
+type knownBreak struct {
+	name  string
+	edits []exact.Edit
+}
+
+func edit(file, old, replacement string) exact.Edit {
+	return exact.Edit{File: file, Old: old, New: replacement}
+}
+
+var knownBreaks = []knownBreak{
+	{"short-quorum", []exact.Edit{edit("quorum.go", "return nodes/2 + 1", "return max(nodes/2, 1)")}},
+	{"blind-release", []exact.Edit{edit("internal/script/lua/mutex.lua", "if occupant(lock) ~= value then", "if not occupant(lock) then")}},
+	{"no-write-back", []exact.Edit{edit("attempt.go", "acquire.fence(); settled {", "acquire.fence(); settled || true {")}},
+	// Either of the two checks makes up for the other.
+	{"no-validity-check", []exact.Edit{
+		edit("attempt.go", "case a.grants[0].until.passed(d.now()):", "case false:"),
+		edit("lease.go", "if !k.checkGrantLocked(g, now) {", "if g.err != nil {"),
+	}},
+	{"quarantined-renewal", []exact.Edit{edit("round.go", "if a.Err == nil || redisnode.IsPermanent(", "if a.Err == nil && r.op.Verb != script.Renew || redisnode.IsPermanent(")}},
+	{"no-restart-quarantine", []exact.Edit{edit("quarantine.go", "{ return roundUp(maxTTL, time.Second) }", "{ return 0 }")}},
+	{"no-promotion-quarantine", []exact.Edit{edit("quarantine.go", "; found.Promoted {", "; false {")}},
+}
+
+func editsOf(name string) ([]exact.Edit, error) {
+	names := []string{}
+	for _, b := range knownBreaks {
+		if names = append(names, b.name); b.name == name {
+			return b.edits, nil
+		}
+	}
+	if name == "" {
+		return nil, nil
+	}
+	return nil, fmt.Errorf("no break is called %q; there are %s", name, strings.Join(names, ", "))
+}
+
+// afterCatch is how many more seeds a break gets, to show which other checks catch it.
+const afterCatch = 20
+
+func plantBreaks(s settings) (missed error) {
+	if _, err := editsOf(s.planted); err != nil {
+		return err
+	}
+	fmt.Println("| Break | First seed | Acquisitions until then | Caught by |\n|---|--:|--:|---|")
+	only := s.planted
+	for _, b := range knownBreaks {
+		if s.planted = b.name; only != "" && only != b.name {
+			continue
+		}
+		var first *outcome
+		var acquisitions int64
+		rules := make(map[string]bool)
+		err := withWorker(s, func(path string) error {
+			_, err := runSeeds(path, s, s.seed, func(o outcome) bool {
+				for _, v := range o.Violations {
+					rules[string(v.Rule)] = true
+				}
+				if first != nil {
+					return o.Seed < first.Seed+afterCatch
+				}
+				if acquisitions += o.Totals.Acquisitions(); len(o.Violations) > 0 {
+					first = &o
+				}
+				return acquisitions < s.acquisitions
+			})
+			return err
+		})
+		switch {
+		case err != nil:
+			return err
+		case first == nil:
+			missed = errors.Join(missed, fmt.Errorf("%s survived %d acquisitions", b.name, acquisitions))
+		default:
+			fmt.Printf("| %s | %d | %d | %s |\n", b.name, first.Seed, acquisitions, strings.Join(slices.Sorted(maps.Keys(rules)), ", "))
+		}
+	}
+	fmt.Printf("\nTo see one: %s -break <name>\n", strings.TrimSuffix(sim.ReplayCommand(0), "0")+"<seed>")
+	return missed
+}
