@@ -11,10 +11,11 @@ STATIC  := fmt vet linter lint cross api modules spec
 # Runs a command in every module, and stops at the first failure.
 each = @for module in $(MODULES); do echo "$$module: $(1)"; (cd $$module && $(1)) || exit; done
 
-.PHONY: all static $(STATIC) test api-release pin
+.PHONY: all static $(STATIC) test sim sim-breaks api-release pin
 
 # The tests measure time, so nothing runs beside them, even under "make -j".
 all: static
+	@$(MAKE) --no-print-directory timed-sim
 	@$(MAKE) --no-print-directory timed-test
 
 static: $(addprefix timed-,$(STATIC))
@@ -56,6 +57,14 @@ spec:
 # A missing server or tool fails here, where plain "go test ./..." would skip.
 test:
 	$(call each,REDLOCK_TEST_STRICT=1 go test -race -count=1 -timeout=15m ./...)
+
+# The simulator changes the runtime, so it shares no compiled package with the rest, and has no use for -race.
+sim:
+	go run ./internal/sim/cmd/sim run -acquisitions 100000 -twice 5
+
+# No part of "all": it builds the library once for each break.
+sim-breaks:
+	go run ./internal/sim/cmd/sim breaks
 
 # These two rewrite files, and are no part of "all".
 api-release:
