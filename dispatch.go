@@ -165,16 +165,22 @@ func (d *dispatcher) await(ctx context.Context, r *round) (verdict, error) {
 
 // overdueAt is when all the pending nodes will have taken much longer than they usually do.
 func (d *dispatcher) overdueAt(r *round) time.Time {
-	limit, connecting := r.deadline.Sub(r.start.mono), 5*jitterAllowance
-	if r.awaitsWitnesses() {
-		// Safety is at stake, so a first connection gets longer. But the lease must have time left.
+	key, limit, connecting := r.op.Args.Key, r.deadline.Sub(r.start.mono), 5*jitterAllowance
+	// Safety is at stake while a round waits for witnesses. So a first connection gets longer, and a node
+	// that failed a while ago gets a new chance. But the lease must have time left.
+	forWitnesses := r.awaitsWitnesses()
+	if forWitnesses {
 		limit /= 2
 		connecting = limit
 	}
 	var longest time.Duration
 	for i, n := range d.nodes {
-		if r.voteOf(i).kind == pending {
-			longest = max(longest, n.overdueAfter(r.op.Args.Key, connecting))
+		switch {
+		case r.voteOf(i).kind != pending:
+		case forWitnesses && n.isFailing(key) && n.failedBefore(key, r.start.mono.Add(-d.nodeTimeout-2*retryPause)):
+			longest = connecting
+		default:
+			longest = max(longest, n.overdueAfter(key, connecting))
 		}
 	}
 	return r.start.mono.Add(min(longest, limit))

@@ -20,13 +20,15 @@ const (
 // binds that round only: it may be of a client with no quarantine, and says nothing of other keys.
 type ttlsInUse struct {
 	*config
+	nodes int
 
 	mu            sync.Mutex
 	announceUntil time.Time
 	recorded      time.Duration // the longest MaxTTL that a node has on record
 	recordedUntil time.Time
-	waryUntil     time.Time   // a refusal has told of a longer TTL, which may last until then
-	started       []time.Time // by node, at the latest; zero until it has answered
+	waryUntil     time.Time           // a refusal has told of a longer TTL, which may last until then
+	started       [maxNodes]time.Time // at the latest; zero until the node has answered
+	heard         [maxNodes]time.Time // when its last identification was asked for
 }
 
 // holding notes that the client has a grant, and reports whether it has to start announcing its MaxTTL.
@@ -73,13 +75,14 @@ func (t *ttlsInUse) observe(node int, c uptime.Contact, age time.Duration) (long
 	if started := now.Add(-age); !c.IsShard || t.started[node].IsZero() || started.Before(t.started[node]) {
 		t.started[node] = started
 	}
+	t.heard[node] = c.Sent
 
-	for other, started := range t.started {
-		// A node that voted for a lock was older than the lock's TTL then. So while a lock that this server
-		// has forgotten is valid, such a node is over twice its age. One that only got a repair may be younger.
-		lead := now.Sub(started) - age
-		survived := lead > sameAge && age < max(lead+sameAge, lately)
-		if other != node && age < longestTTL && (started.IsZero() || survived || now.Before(t.waryUntil)) {
+	for other, started := range t.started[:t.nodes] {
+		// Any record of a lock that this server has forgotten was there before it started.
+		unheard := t.heard[other].Before(now.Add(-max(age, 0)))
+		// A holder that writes no record shows only in the refusal of its own key.
+		survived := age < lately && now.Sub(started) > age+sameAge
+		if other != node && age < longestTTL && (unheard || survived || now.Before(t.waryUntil)) {
 			witnesses |= uint32(only(other))
 		}
 	}

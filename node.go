@@ -80,6 +80,12 @@ func (n *node) push(rounds []*round, refuse func(*round, error)) {
 // isFailing reports whether the node failed the last batch of the queue that a key would go to.
 func (n *node) isFailing(key *script.Key) bool { return n.senderFor(key).roundTrip.Load() < 0 }
 
+// failedBefore reports whether the node's last failure, on the queue of key, was before t.
+func (n *node) failedBefore(key *script.Key, t time.Time) bool {
+	failedAt := n.senderFor(key).failedAt.Load()
+	return failedAt != nil && failedAt.Before(t)
+}
+
 // overdueAfter is when a request about key has taken this node much longer than usual. Before its first
 // answer, that is after connecting.
 func (n *node) overdueAfter(key *script.Key, connecting time.Duration) time.Duration {
@@ -100,6 +106,7 @@ type sender struct {
 	queue *batch.Queue[*round]
 	// roundTrip is how long the last batch took, in nanoseconds: 0 before any, and -1 if it failed.
 	roundTrip atomic.Int64
+	failedAt  atomic.Pointer[time.Time] // when a batch last failed
 
 	// Scratch space of the queue's goroutine.
 	ops     []*script.Op
@@ -208,6 +215,7 @@ func (s *sender) observe(start time.Time, answers []redisnode.Answer, err error)
 	if err == nil {
 		s.roundTrip.Store(int64(max(took, 1)))
 	} else {
+		s.failedAt.Store(new(start.Add(took)))
 		s.roundTrip.Store(-1)
 		n.reporter.warn("redlock: node down", n.addr, err)
 	}

@@ -77,7 +77,7 @@ func Open(urls []string, opts ...Option) (*Client, error) {
 func startClient(config *config, addrs []string, connect func(int, redisnode.Config) redisnode.Node) *Client {
 	reporter := startReporter(config)
 	nodes, clusters := make([]*node, len(addrs)), new(redisnode.Clusters)
-	ttls := &ttlsInUse{config: config, started: make([]time.Time, len(addrs))}
+	ttls := &ttlsInUse{config: config, nodes: len(addrs)}
 	nodeConfig := redisnode.Config{Prefix: config.prefix, Timeout: config.nodeTimeout, Announces: ttls.announces, Now: config.env.Now}
 	if config.quarantines {
 		nodeConfig.MaxTTL = roundUp(config.maxTTL, time.Millisecond)

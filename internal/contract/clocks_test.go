@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -97,29 +98,48 @@ func TestClientsAbsurdClockDoesNotReachTheCounters(t *testing.T) {
 	t.Parallel()
 	for _, nodes := range []int{1, 3} {
 		bed := testbed.NewOf(t, nodes, rig.Config{})
-		var last int64
-		for _, offset := range []time.Duration{5 * year, 0, 2 * 24 * time.Hour, 150 * year, 0} {
-			fence := nextFence(t, bed.Client(clockOffBy(offset)))
-			if fence <= last || fence > time.Now().Add(time.Second).UnixMicro() {
-				t.Fatalf("on %d nodes, a clock that is %v ahead got the fence %d after %d", nodes, offset, fence, last)
+		for _, offset := range []time.Duration{5 * year, 2 * 24 * time.Hour, 150 * year} {
+			before := readCounters(bed) // none, the first time
+			client := bed.Client(clockOffBy(offset))
+			err := client.Mutex("k").Do(rig.Context(t), mustNotRun(t))
+			rig.WantError(t, err, redlock.ErrNoQuorum)
+			rig.WantNoMatch(t, err, context.DeadlineExceeded)
+			rig.WantMention(t, err, "clock", "more than a day")
+			rig.Must(t, client.Close())
+			waitCounters(bed, before...)
+
+			client = bed.Client()
+			if fence := mustFence(t, holdEverywhere(bed, client.Mutex("k")), "k"); fence > time.Now().UnixMicro() {
+				t.Fatalf("on %d nodes, a clock that is %v ahead has led to the fence %d", nodes, offset, fence)
 			}
-			last = fence
-			bed.WaitCopies("k", 0)
-			wantCountersNear(bed, 0, nodes-1)
+			rig.Must(t, client.Close())
+			rig.RunOn(t, bed.Servers, "DEL", "k")
 		}
 	}
 }
 
-func TestServersAbsurdClockDoesNotBendTheFences(t *testing.T) {
+func TestServersAbsurdClockNeverBendsTheFences(t *testing.T) {
 	t.Parallel()
-	for _, offset := range []time.Duration{-50 * year, 50 * year} {
-		s := rig.StartServer(t, rig.Config{})
-		s.StartWithClock(t, offset)
+	for offset, votes := range map[time.Duration]bool{-50 * year: true, 50 * year: true, -2 * 24 * time.Hour: false} {
+		bed := &testbed.Bed{T: t, Servers: rig.StartServers(t, 3, rig.Config{})}
+		bed.Servers[0].StartWithClock(t, offset)
+		err := testbed.TryOnce(t.Context(), testbed.Open(t, rig.Addrs(bed.Servers[:1]), testbed.Options()...).Mutex("k"))
+		if votes != (err == nil) {
+			t.Errorf("a lone server whose clock is off by %v gave %v", offset, err)
+		}
 		before := time.Now().UnixMicro()
-		if fence := nextFence(t, testbed.Open(t, []string{s.Addr}, testbed.Options()...)); fence < before || fence > time.Now().UnixMicro() {
-			t.Errorf("with the server's clock off by %v the fence is %d, and not the client's clock", offset, fence)
+		if fence := nextFence(t, bed.Client()); fence < before || fence > time.Now().UnixMicro() {
+			t.Errorf("with a server's clock off by %v the fence is %d, and not the client's clock", offset, fence)
 		}
 	}
+}
+
+func TestWriterNeedsNoClockToWaitForReaders(t *testing.T) {
+	t.Parallel()
+	bed := testbed.NewOf(t, 1, rig.Config{Args: []string{"--user", "writer", "on", ">pw", "~*", "&*", "+@all", "-time"}})
+	testbed.Acquire(t, bed.Client().ReadMutex("k"))
+	writer := testbed.Open(t, []string{"redis://writer:pw@" + bed.Servers[0].Addr}, testbed.Options(redlock.WithMaxWait(100*time.Millisecond))...)
+	rig.WantError(t, writer.Mutex("k").Do(t.Context(), mustNotRun(t)), redlock.ErrBusy)
 }
 
 func TestMinoritysAbsurdCounterDoesNotSpread(t *testing.T) {

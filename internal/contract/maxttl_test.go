@@ -62,6 +62,41 @@ func TestRivalWithAShorterMaxTTLIsKeptOutByTheSurvivor(t *testing.T) {
 	}
 }
 
+func TestSurvivorThatFailedAWhileAgoIsStillHeard(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	bed := newOldBed(t, 3, time.Hour)
+	proxies := bed.Network()
+	const timeout = 3 * time.Second
+	rival := testbed.Open(t, proxies.Addrs(), redlock.WithNodeTimeout(timeout), redlock.WithTTL(shortTTL))
+	proxies[0].Cut()
+	_, err := rival.Inspect(t.Context(), "k")
+	rig.Must(t, err)
+	proxies.Heal(t)
+	holdEverywhere(bed, mutexOnK(testbed.Open(t, rig.Addrs(bed.Servers), longTTLOptions...)))
+	for _, s := range bed.Servers[1:] {
+		rig.Must(t, s.Start())
+	}
+	for _, s := range bed.Servers[1:] {
+		rig.Must(t, s.WaitUptime(11*time.Second))
+	}
+
+	proxies[0].DelayReplies(20 * time.Millisecond)
+	err = testbed.TryOnce(t.Context(), rival.Mutex("k"))
+	rig.WantError(t, err, redlock.ErrQuarantined)
+	rig.WantMention(t, err, "2m0s")
+}
+
+func TestShortTTLIsNotUsedUpWaitingForAWitness(t *testing.T) {
+	t.Parallel()
+	bed := newOldBed(t, 3, time.Minute)
+	proxies := bed.Network()
+	proxies[2].Hang()
+	client := testbed.Open(t, proxies.Addrs(), topologyOptions()...)
+	t.Cleanup(proxies[2].Cut) // or Close would wait for it
+	rig.Must(t, testbed.TryOnce(t.Context(), client.Mutex("k")))
+}
+
 func TestLongerMaxTTLBindsOnlyNodesThatAreYoungerThanIt(t *testing.T) {
 	t.Parallel()
 	bed := newOldBed(t, 3, 3*time.Minute)

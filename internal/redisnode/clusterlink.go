@@ -49,7 +49,7 @@ func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer) (sent bool, e
 	defer cancel()
 	start := l.now()
 	l.eval(ctx, calls, script.Identification{Identify: true, Announce: l.Announces()})
-	end := l.now()
+	end, wall := l.Now()
 
 	anyAnswered := false
 	var notes []*slotCall
@@ -66,7 +66,7 @@ func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer) (sent bool, e
 		}
 		anyAnswered = true
 		id, slot := script.ParseIdentity(identity), call.key().Slot
-		contact := uptime.Contact{Identity: id, Addr: call.addr, Generation: l.generation(ctx, call.addr), Sent: start, Received: end}
+		contact := uptime.Contact{Identity: id, Addr: call.addr, Generation: l.generation(ctx, call.addr), Sent: start, Received: end, Wall: wall}
 		eligibility, note := l.judge(contact, func() script.Reply { return l.promotionAge(ctx, slot, id) })
 		if note != nil {
 			notes = append(notes, &slotCall{ops: []*script.Op{script.LeaveNote(l.Prefix, slot, id.RunID, *note)}})

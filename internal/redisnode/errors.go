@@ -32,6 +32,7 @@ var remedies = []struct {
 }{
 	{[]string{"NOPERM", "ACL failure", "The user executing the script can't"}, "allow it in the user's ACL"},
 	{[]string{"command called from", "not allowed from script"}, "use a server that lets scripts call it"},
+	{[]string{"CLOCKS "}, "set whichever is wrong, since fences follow the clock"},
 	{[]string{"cluster support disabled"}, "give a server that is no cluster with redis:// or a *redis.Client"},
 	{[]string{"command 'eval", "command `eval"}, "allow scripts, or if it is a sentinel give it with redis+sentinel://"},
 	{[]string{"command 'sentinel", "command `sentinel"}, "give the addresses of the sentinels, not of the servers"},

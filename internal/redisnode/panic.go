@@ -6,6 +6,6 @@ import "fmt"
 // as a length near 2^63, and one broken node must not end the process. It drops the connection first.
 func contain(err *error) {
 	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("gave a reply that go-redis could not read: %v", cause)
+		*err = fmt.Errorf("gave a malformed reply, which go-redis could not read: %v", cause)
 	}
 }

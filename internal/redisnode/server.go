@@ -149,7 +149,8 @@ func (l *serverLink) run(ops []*script.Op) ([]any, error) {
 		return script.ParseReply(entries[0])
 	}
 	var note *script.Note
-	l.eligibility, note = l.judge(uptime.Contact{Identity: id, Addr: "the only one", Sent: l.opened, Received: l.now()},
+	received, wall := l.Now()
+	l.eligibility, note = l.judge(uptime.Contact{Identity: id, Addr: "the only one", Sent: l.opened, Received: received, Wall: wall},
 		func() script.Reply { return ask(script.PromotionAge(l.Prefix, 0, id.PromotedAs)) })
 	if note != nil {
 		ask(script.LeaveNote(l.Prefix, 0, id.RunID, *note))

@@ -25,6 +25,22 @@ type Contact struct {
 	// Generation rises when all the masters of a cluster are new.
 	Generation     int
 	Sent, Received time.Time
+	// Wall is the client's wall clock on receipt, in microseconds since 1970.
+	Wall int64
+}
+
+// after returns the time from an earlier request to this reply, by the monotonic clock, and by whichever
+// clock gives more. The monotonic one stands still during a suspend.
+func (c *Contact) after(earlier *Contact) (mono, longer time.Duration) {
+	mono = c.Received.Sub(earlier.Sent)
+	return mono, max(mono, time.UnixMicro(c.Wall).Sub(time.UnixMicro(earlier.Wall)))
+}
+
+func later(a, b *Contact) *Contact {
+	if a == nil || b != nil && b.Sent.After(a.Sent) {
+		return b
+	}
+	return a
 }
 
 // A Finding is what follows from a contact.
@@ -51,20 +67,22 @@ type Tracker struct {
 	byRunID    map[string]*process
 	byAddr     map[string]*process
 	generation int
-	lastSent   time.Time // of the latest request that any process answered
-	oldCluster time.Time // the same, for the last generation
+	last       *Contact // with any process
+	oldCluster *Contact // the same, for the last generation
 }
 
 // All times of a process are on the client's monotonic clock.
 type process struct {
-	runID    string
-	first    Contact
-	lastSent time.Time
+	runID       string
+	first, last *Contact
 	// since is a time at which it was in its place, or later. It only moves later.
 	since time.Time
 	// other is when another process last answered in its place, if this one seemed to be running then.
-	other   time.Time
-	doubted bool // its uptime is no evidence
+	other time.Time
+	// doubted means that its uptime is no evidence for this client. refuted means that a suspend of the
+	// client cannot explain that. Only then are others told, since a note can cost them their leases.
+	doubted, refuted bool
+	replaced         bool
 
 	promotedAs string
 	promoted   time.Time // no earlier than its last promotion; zero if it has had none
@@ -87,7 +105,7 @@ func (t *Tracker) Observe(c Contact, promoted time.Time) Finding {
 	if c.Note != nil {
 		claimed = c.Note.Age
 	}
-	p, other := t.locateLocked(c, claimed)
+	p, other := t.locateLocked(&c, claimed)
 	if c.PromotedAs != "" && c.PromotedAs != p.promotedAs {
 		p.promotedAs, p.promoted = c.PromotedAs, c.Received
 		if !promoted.IsZero() {
@@ -95,27 +113,35 @@ func (t *Tracker) Observe(c Contact, promoted time.Time) Finding {
 		}
 	}
 
-	if c.Uptime-p.first.Uptime > t.atMost(c.Received.Sub(p.first.Sent))+rounding {
-		p.doubted = true // its clock has stepped forward, so it may be younger than it says
+	mono, longer := c.after(p.first)
+	if grown := c.Uptime - p.first.Uptime - rounding; grown > t.atMost(mono) {
+		// Its clock has stepped forward, so it may be younger than it says.
+		p.doubted, p.refuted = true, p.refuted || grown > t.atMost(longer)
 	}
 	if c.Note != nil {
 		p.heed(c)
 	}
 	// After an ordinary restart or failover, the process begins after the last one's last answer.
-	replaced := !other.IsZero() && c.Received.Sub(latest(p.since, p.promoted)) > t.atMost(c.Received.Sub(other))
-	if replaced {
-		p.since, p.other, p.doubted = c.Received, other, true
+	isNews := false
+	if other != nil {
+		mono, longer := c.after(other)
+		if age := c.Received.Sub(latest(p.since, p.promoted)); age > t.atMost(mono) {
+			p.since, p.doubted, p.replaced = c.Received, true, true
+			if isNews = age > t.atMost(longer); isNews {
+				p.other, p.refuted = other.Sent, true
+			}
+		}
 	}
 
-	f := Finding{Age: t.atLeast(c.Sent.Sub(p.since)), Replaced: !p.other.IsZero()}
+	f := Finding{Age: t.atLeast(c.Sent.Sub(p.since)), Replaced: p.replaced || !p.other.IsZero()}
 	if !p.doubted {
 		f.Age = max(f.Age, c.Uptime-rounding)
 	}
 	own := c.Received.Sub(p.since)
 	fromTheFuture := c.Note == nil && c.Uptime < 0 || c.Note != nil && c.Note.Age < 0
-	if replaced || fromTheFuture || p.doubted && f.Age < t.Quarantine && claimed > t.atMost(own)+rounding {
+	if isNews || fromTheFuture || p.refuted && f.Age < t.Quarantine && claimed > t.atMost(own)+rounding {
 		f.Note = &script.Note{Age: max(t.atLeast(own), 0), OtherAge: -1}
-		if f.Replaced {
+		if !p.other.IsZero() {
 			f.Note.OtherAge = c.Received.Sub(p.other)
 		}
 	}
@@ -125,14 +151,14 @@ func (t *Tracker) Observe(c Contact, promoted time.Time) Finding {
 	return f
 }
 
-// locateLocked returns the process of a contact. If it is new in its place, other is when the one before
-// it last answered there.
-func (t *Tracker) locateLocked(c Contact, claimed time.Duration) (p *process, other time.Time) {
+// locateLocked returns the process of a contact. If it is new in its place, other is the last contact
+// with the one before it.
+func (t *Tracker) locateLocked(c *Contact, claimed time.Duration) (p *process, other *Contact) {
 	if t.byRunID == nil {
 		t.byRunID, t.byAddr = make(map[string]*process), make(map[string]*process)
 	}
 	if c.Generation > t.generation {
-		t.generation, t.oldCluster = c.Generation, t.lastSent
+		t.generation, t.oldCluster = c.Generation, t.last
 	}
 	if p = t.byRunID[c.RunID]; p == nil {
 		p = &process{runID: c.RunID, first: c, since: c.Received.Add(-max(claimed, -rounding))}
@@ -141,11 +167,11 @@ func (t *Tracker) locateLocked(c Contact, claimed time.Duration) (p *process, ot
 	if before := t.byAddr[c.Addr]; c.Addr != "" && before != p {
 		t.byAddr[c.Addr], other = p, t.oldCluster
 		if before != nil {
-			other = latest(other, before.lastSent)
+			other = later(other, before.last)
 			delete(t.byRunID, before.runID) // if it comes back, it has missed what happened meanwhile
 		}
 	}
-	p.lastSent, t.lastSent = latest(p.lastSent, c.Sent), latest(t.lastSent, c.Sent)
+	p.last, t.last = later(p.last, c), later(t.last, c)
 	return p, other
 }
 
@@ -160,7 +186,7 @@ func (p *process) heed(c Contact) {
 	if here := p.first.Received; here.Before(since) && !other.After(here) {
 		since = here
 	}
-	p.since, p.other, p.doubted = latest(p.since, since), latest(p.other, other), true
+	p.since, p.other, p.doubted, p.refuted = latest(p.since, since), latest(p.other, other), true, true
 }
 
 // atMost and atLeast bound what a server's clock measures, while the client's measures d.

@@ -112,3 +112,19 @@ func TestAPromotionExplainsANewProcessAndIsNotForgotten(t *testing.T) {
 		t.Errorf("once the server had forgotten its promotion: %+v", got)
 	}
 }
+
+func TestAClientThatWasSuspendedKeepsItsDoubtsToItself(t *testing.T) {
+	for _, runID := range []string{"the same", "after a restart"} {
+		tracker, start := Tracker{Quarantine: 10 * sec}, time.Now()
+		observe := func(mono, wall time.Duration, runID string, uptime time.Duration) Finding {
+			at := start.Add(mono)
+			return tracker.Observe(Contact{Identity: script.Identity{RunID: runID, Uptime: uptime}, Addr: "here", Sent: at, Received: at, Wall: wall.Microseconds()}, time.Time{})
+		}
+		observe(0, 0, "the same", sec)
+		for _, awake := range []time.Duration{sec, 2 * sec} {
+			if got := observe(awake, time.Hour+awake, runID, 1800*sec+awake); got.Age > awake || got.Note != nil {
+				t.Errorf("%s process, %v after a suspend: %+v", runID, awake, got)
+			}
+		}
+	}
+}

@@ -6,7 +6,7 @@
 --   3  0 for no identity, 1 for the identity, and 2 to announce the client's MaxTTL as well
 --   4  the client's MaxTTL
 --   5  how many keys there are of those first two kinds
---   6  by how many milliseconds an announcement outlasts its MaxTTL
+--   6  by how many milliseconds an announcement must outlast its MaxTTL
 
 local plan = ARGV[2]
 local size = #plan / 3

@@ -57,7 +57,7 @@ end
 
 local function correct_holders(lock, holders, placeholder)
   local last = call('ZRANGE', holders, -1, -1, 'WITHSCORES')
-  if not last[1] then
+  if not (last[1] and pcall(now)) then -- a writer needs no TIME
     return
   end
   local expiry = tonumber(last[2])

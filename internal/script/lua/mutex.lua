@@ -20,8 +20,9 @@ local function counter_value(counter, text)
   error('ERR the fence counter is used up; Check, or redlock doctor, has the remedy', 0)
 end
 
--- Acquire: replies with the counter, set to max(counter + 1, proposal). A proposal that is more than
--- a day ahead of this server's clock gives way to that clock.
+-- Acquire: replies with the counter, set to max(counter + 1, proposal). It refuses a proposal that is
+-- more than a day ahead of both the counter and the clock. Taking the clock in its place would be wrong
+-- whenever it is this server's clock that is off: after a loss of data, the fence would fall.
 function ops.A(line, k, a)
   local lock, counter = KEYS[k], KEYS[k + 1]
   local value, ttl, proposal, ticket = ARGV[a], ARGV[a + 1], ARGV[a + 2], ARGV[a + 3]
@@ -31,16 +32,18 @@ function ops.A(line, k, a)
   end
   -- The proposal nearly always wins, so write it first and save a call. Scripts are atomic, so
   -- nobody sees the counter change twice when it does not.
-  local proposed = tonumber(proposal)
   local text = call('SET', counter, proposal, 'GET')
-  local fence, last = proposed, text and counter_value(counter, text) or 0
+  local fence, last = tonumber(proposal), text and counter_value(counter, text) or 0
   if fence > last + DAY and pcall(now) and clock * 1000 >= YEAR_2026 and fence > clock * 1000 + DAY then
-    fence = clock * 1000
-  end
-  if last >= fence then
+    if text then
+      call('SET', counter, text)
+    else
+      call('DEL', counter)
+    end
+    call('DEL', lock)
+    error('CLOCKS its clock is more than a day behind this machine\'s', 0)
+  elseif last >= fence then
     fence = last + 1
-  end
-  if fence ~= proposed then
     call('SET', counter, digits(fence))
   end
   return fence

@@ -6,15 +6,20 @@ local function read_record(key, pattern)
   return string.match(type(text) == 'string' and text or '', pattern)
 end
 
--- Returns the longest MaxTTL in use and for how long that holds, after adding the client's if asked to.
+-- Returns a longer MaxTTL than the client's, if one is in use, and for how long that holds. Otherwise it
+-- records the client's, if asked to.
 local function longest_max_ttl(record, announce)
   local longest = tonumber(read_record(record, '^%d+$') or 0)
-  if announce and tonumber(MAX_TTL) >= longest then
-    try('SET', record, MAX_TTL, 'PX', digits(MAX_TTL + ARGV[6])) -- a server that refuses writes still answers
-    return 0, 0 -- nothing that the client does not know
+  local own, left = tonumber(MAX_TTL), longest > 0 and call('PTTL', record) or 0
+  if longest > own and left > 0 then
+    return longest, left
   end
-  local left = longest > tonumber(MAX_TTL) and call('PTTL', record) or 0
-  return left > 0 and longest or 0, left
+  local needed = own + ARGV[6]
+  if announce and (longest ~= own or left < needed) then
+    -- The slack spares most calls a write. A server that refuses writes still answers.
+    try('SET', record, MAX_TTL, 'PX', digits(needed + math.min(own / 2, 400)))
+  end
+  return 0, 0
 end
 
 -- INFO runs in the script so that it describes the very process that answers the batch. For a client
