@@ -59,15 +59,26 @@ func (w Worker) Start(tb testing.TB, args ...string) *WorkerProcess {
 	tb.Helper()
 	self, err := os.Executable()
 	Must(tb, err)
+	return startProgram(tb, self, args, workerVariable+"="+w.name)
+}
+
+// StartProgram is like [Worker.Start], for a Go program that is not the test binary.
+func StartProgram(tb testing.TB, path string, args ...string) *WorkerProcess {
+	tb.Helper()
+	return startProgram(tb, path, args)
+}
+
+func startProgram(tb testing.TB, path string, args []string, env ...string) *WorkerProcess {
+	tb.Helper()
 	// Not StdoutPipe: that one is closed at exit, with output still unread.
 	pipe, childEnd, err := os.Pipe()
 	Must(tb, err)
 	defer childEnd.Close() //nolint:errcheck // only the child writes to it
 	tb.Cleanup(func() { _ = pipe.Close() })
 
-	cmd := exec.Command(self, args...)
+	cmd := exec.Command(path, args...)
 	// A worker that is killed never reports its data races in an exit status, so it stops at the first.
-	cmd.Env = append(os.Environ(), workerVariable+"="+w.name, "GORACE=halt_on_error=1")
+	cmd.Env = append(append(os.Environ(), env...), "GORACE=halt_on_error=1")
 	cmd.Stdout, cmd.Stderr = childEnd, tb.Output()
 	stdin, err := cmd.StdinPipe()
 	Must(tb, err)
