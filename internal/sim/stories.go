@@ -23,14 +23,11 @@ func (w *world) others(some []*node) []*node {
 // rivalOf is a request that a lease of r keeps out.
 func rivalOf(r request) request { return request{kind: mutex, keys: r.keys[:1]} }
 
-// absurdClientClock has a client whose clock is years ahead use the accounts. The nodes' clocks stand in for its own.
+// absurdClientClock has a client whose clock is years ahead ask for the accounts. Its clock must reach no fence.
 func (w *world) absurdClientClock() {
 	c := w.openClient(w.maxTTL, w.between(2*365*day, 150*365*day))
 	defer c.close()
 	for range 8 {
-		for _, n := range w.nodes {
-			w.noteClock(n.skew())
-		}
 		if call := c.acquire(c.ctx, request{kind: mutex, keys: []string{w.account()}}.within(w.ttl/4)); call.err == nil {
 			call.update(call.work)
 			_ = call.release()
