@@ -87,7 +87,7 @@ func (c *client) acquire(ctx context.Context, r request) *call {
 	}
 	call := &call{request: r, client: c, id: len(c.calls), asked: c.now(), holds: make([]check.Hold, len(r.keys))}
 	c.calls = append(c.calls, call)
-	options := append(r.options[:len(r.options):len(r.options)], redlock.WithTTL(r.ttl), redlock.WithLabel(labelPrefix[1:]+strconv.Itoa(call.id)))
+	options := append([]redlock.LockOption{redlock.WithTTL(r.ttl), redlock.WithLabel(labelPrefix[1:] + strconv.Itoa(call.id))}, r.options...)
 	var lock *redlock.Lock
 	var permits int
 	switch r.kind {

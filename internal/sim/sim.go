@@ -17,6 +17,8 @@ type Options struct {
 	// Only names the faults to strike with. If it is empty, the seed draws its own.
 	Only  []string
 	Trace io.Writer // nil for none
+	// Limit ends the workload early, at so many acquisitions, unless it is 0.
+	Limit int
 	// Collect is called now and then while every goroutine of the run is blocked. It may be nil.
 	Collect func()
 }

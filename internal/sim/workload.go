@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -34,7 +35,7 @@ const mostAcquisitions = 3 * quota
 func (c *client) startWorkers() {
 	for range c.workerCount {
 		c.spawn(&c.workers, func() {
-			for c.rest(); !c.stopped && c.ctx.Err() == nil && c.acquisitions < mostAcquisitions; c.rest() {
+			for c.rest(); !c.stopped && c.ctx.Err() == nil && c.acquisitions < cmp.Or(c.options.Limit, mostAcquisitions); c.rest() {
 				pick(c.random, c.jobs...).run(c)
 			}
 		})

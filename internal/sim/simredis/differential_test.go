@@ -57,7 +57,7 @@ return { time[1] * 1000000 + time[2], (function()
 end)() }`
 
 // eval runs a request on both, and compares the replies.
-func (p *pair) eval(r Request) any {
+func (p *pair) eval(r Request) {
 	p.Helper()
 	args := make([]any, len(r.Args)-r.Keys)
 	for i, arg := range r.Args[r.Keys:] {
@@ -73,12 +73,11 @@ func (p *pair) eval(r Request) any {
 	if want := append(reply, nil)[1]; !alike(got, want) {
 		p.Fatalf("%q:\nsimulated %#v\nreal      %#v", r.Args, got, want)
 	}
-	return got
 }
 
-func (p *pair) command(args ...string) any {
+func (p *pair) command(args ...string) {
 	p.Helper()
-	return p.eval(Request{Digest: "command", Source: "return redis.pcall(unpack(ARGV))", Args: args})
+	p.eval(Request{Digest: "command", Source: "return redis.pcall(unpack(ARGV))", Args: args})
 }
 
 // tolerance is for times in milliseconds, since the real server's clock runs during a script. TTLs here are

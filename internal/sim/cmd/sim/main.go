@@ -22,7 +22,7 @@ const usage = `usage: go run ./internal/sim/cmd/sim <command> [flags]
   totals   add up the files that run has kept with -state
   faults   list the faults
 
-Give a command -h for its flags.`
+For the flags of one: <command> -h`
 
 // settings are the flags of all commands.
 type settings struct {
