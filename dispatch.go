@@ -163,24 +163,19 @@ func (d *dispatcher) await(ctx context.Context, r *round) (verdict, error) {
 	}
 }
 
-// overdueAt is when all the pending nodes will have taken much longer than they usually do.
+// overdueAt is when a round that is open until overdue stops waiting.
 func (d *dispatcher) overdueAt(r *round) time.Time {
-	key, limit, connecting := r.op.Args.Key, r.deadline.Sub(r.start.mono), 5*jitterAllowance
-	// Safety is at stake while a round waits for witnesses. So a first connection gets longer, and a node
-	// that failed a while ago gets a new chance. But the lease must have time left.
-	forWitnesses := r.awaitsWitnesses()
-	if forWitnesses {
-		limit /= 2
-		connecting = limit
-	}
+	key, limit := r.op.Args.Key, r.deadline.Sub(r.start.mono)
+	witnesses := r.awaitedWitnesses()
 	var longest time.Duration
 	for i, n := range d.nodes {
 		switch {
-		case r.voteOf(i).kind != pending:
-		case forWitnesses && n.isFailing(key) && n.failedBefore(key, r.start.mono.Add(-d.nodeTimeout-2*retryPause)):
-			longest = connecting
-		default:
-			longest = max(longest, n.overdueAfter(key, connecting))
+		case witnesses == 0 && r.voteOf(i).kind == pending:
+			longest = max(longest, n.overdueAfter(key))
+		// Safety is at stake, so a witness gets all the time that the lease can spare, unless it is
+		// failing just now. A node that hangs fails a batch once in each node timeout and pause.
+		case witnesses.has(i) && !n.failedSince(key, r.start.mono.Add(-d.nodeTimeout-2*retryPause)):
+			longest = limit / 2
 		}
 	}
 	return r.start.mono.Add(min(longest, limit))

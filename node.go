@@ -80,20 +80,18 @@ func (n *node) push(rounds []*round, refuse func(*round, error)) {
 // isFailing reports whether the node failed the last batch of the queue that a key would go to.
 func (n *node) isFailing(key *script.Key) bool { return n.senderFor(key).roundTrip.Load() < 0 }
 
-// failedBefore reports whether the node's last failure, on the queue of key, was before t.
-func (n *node) failedBefore(key *script.Key, t time.Time) bool {
-	failedAt := n.senderFor(key).failedAt.Load()
-	return failedAt != nil && failedAt.Before(t)
+// failedSince reports whether the node is failing on the queue of key, and last did so after t.
+func (n *node) failedSince(key *script.Key, t time.Time) bool {
+	return n.isFailing(key) && n.senderFor(key).failedAt.Load().After(t)
 }
 
-// overdueAfter is when a request about key has taken this node much longer than usual. Before its first
-// answer, that is after connecting.
-func (n *node) overdueAfter(key *script.Key, connecting time.Duration) time.Duration {
+// overdueAfter is when a request about key has taken this node much longer than usual.
+func (n *node) overdueAfter(key *script.Key) time.Duration {
 	switch roundTrip := time.Duration(n.senderFor(key).roundTrip.Load()); {
 	case roundTrip < 0:
 		return 0
 	case roundTrip == 0:
-		return connecting
+		return 5 * jitterAllowance // it is still connecting
 	default:
 		return 3*roundTrip + jitterAllowance
 	}
@@ -106,7 +104,7 @@ type sender struct {
 	queue *batch.Queue[*round]
 	// roundTrip is how long the last batch took, in nanoseconds: 0 before any, and -1 if it failed.
 	roundTrip atomic.Int64
-	failedAt  atomic.Pointer[time.Time] // when a batch last failed
+	failedAt  atomic.Pointer[time.Time] // when a batch last failed; set before roundTrip says so
 
 	// Scratch space of the queue's goroutine.
 	ops     []*script.Op

@@ -105,8 +105,9 @@ func (s screen) isTooFarAhead(v *vote) bool { return v.lead > s.highestLead }
 
 type tally struct {
 	nodes, yes, no, pending, neverHad int
-	unwitnessed                       int // of the yes votes: one of their witnesses is pending
-	neverVote                         int // no retry can make these vote
+	unwitnessed                       int     // of the yes votes: one of their witnesses is pending
+	witnesses                         nodeSet // those that are
+	neverVote                         int     // no retry can make these vote
 }
 
 func count(votes []vote) tally {
@@ -126,6 +127,7 @@ func count(votes []vote) tally {
 			}
 			if t.yes++; v.witnesses&unheard != 0 {
 				t.unwitnessed++
+				t.witnesses |= v.witnesses & unheard
 			}
 		case no:
 			t.no++
@@ -140,7 +142,7 @@ func count(votes []vote) tally {
 
 // closed is the tally once the pending nodes are given up on. No rule leaves it open.
 func (t tally) closed() tally {
-	t.pending, t.unwitnessed = 0, 0
+	t.pending, t.unwitnessed, t.witnesses = 0, 0, 0
 	return t
 }
 

@@ -50,7 +50,7 @@ type round struct {
 	rule     rule   // nil if nobody wants the replies
 	start    instant
 	deadline time.Time
-	changed  chan struct{} // signalled when the verdict changes; nil if nobody waits
+	changed  chan struct{} // signalled when the verdict or the time to wait changes; nil if nobody waits
 	acquire  *round        // for a write-back, the acquire that it completes
 	onFinal  func()        // called without mu on the verdict, and on each later "no"
 
@@ -124,7 +124,7 @@ func (r *round) record(node int, a redisnode.Answer) {
 	if r.onFinal != nil && after.final() && (after != before || negative) {
 		r.onFinal()
 	}
-	if after != before {
+	if after != before || after == openUntilOverdue { // who is left decides how long to wait
 		signal(r.changed)
 	}
 }
@@ -163,11 +163,14 @@ func (r *round) state() (v verdict, negative nodeSet) {
 	return r.verdict, r.negative
 }
 
-// awaitsWitnesses reports whether a majority has said yes, so that a round which is open waits for witnesses only.
-func (r *round) awaitsWitnesses() bool {
+// awaitedWitnesses returns the pending witnesses, if a majority has said yes and only they keep the round open.
+func (r *round) awaitedWitnesses() nodeSet {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return count(r.votes).yes >= majority(len(r.votes))
+	if t := count(r.votes); t.yes >= majority(t.nodes) {
+		return t.witnesses
+	}
+	return 0
 }
 
 // fence is chooseFence for the votes so far.

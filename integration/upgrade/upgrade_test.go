@@ -290,16 +290,16 @@ func testLongerTTLAfterRestarts(t *testing.T, released version) {
 		name string
 		lock peer.Lock
 	}
-	// A rival remembers a refusal, so each case has a process of its own. Some know the third node and its
-	// delay from before the restarts, and the others have never reached any. One that turns slow all at once
-	// is overdue, and the guarantee does not cover that.
+	// A rival remembers a refusal, so each case has a process of its own. Some know the third node as a fast
+	// one, from before the restarts, and the others have never reached any.
 	var rivals, acquainted []rival
+	var slowDowns []func()
 	wanted := map[peer.Lock]peer.Lock{mutex: mutex, reader: mutex, onePermit: onePermit}
 	for held, kind := range wanted {
 		for _, delay := range []time.Duration{0, 30 * time.Millisecond, 80 * time.Millisecond} {
 			for _, past := range []string{"fresh", "acquainted"} {
 				third := rig.StartProxy(t, servers[2].Addr)
-				third.DelayReplies(delay)
+				slowDowns = append(slowDowns, func() { third.DelayReplies(delay) })
 				c := current.start(t, shortTTL, []string{servers[0].Addr, servers[1].Addr, third.Addr})
 				r := rival{c, fmt.Sprint(nameOf(held), " ", past, " ", delay), on(nameOf(held), kind)}
 				if rivals = append(rivals, r); past == "acquainted" {
@@ -320,6 +320,9 @@ func testLongerTTLAfterRestarts(t *testing.T, released version) {
 
 	for _, s := range servers[:2] {
 		rig.Must(t, s.Start())
+	}
+	for _, slowDown := range slowDowns {
+		slowDown()
 	}
 	waitOutQuarantine(t, servers[:2], shortTTL)
 	for _, r := range rivals {

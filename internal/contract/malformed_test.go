@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/rig"
 	"github.com/redlock/redlock/internal/rig/testbed"
@@ -108,8 +110,6 @@ func (b garbledBed) withMajority(t *testing.T) *redlock.Client {
 	return testbed.Open(t, append([]string{b.url}, rig.Addrs(b.sound)...), testbed.Options()...)
 }
 
-func (b garbledBed) isCluster() bool { return strings.Contains(b.url, "+cluster") }
-
 // wantContained checks that the reply to a command is a failure of that node alone, and only until it is healed.
 func (b garbledBed) wantContained(t *testing.T, alone, withMajority *redlock.Client, command, reply string) {
 	t.Helper()
@@ -154,18 +154,14 @@ func TestMalformedReplyToTheScriptIsThatNodesError(t *testing.T) {
 
 func TestMalformedReplyToTheHandshakeIsThatNodesError(t *testing.T) {
 	onGarbledNodes(t, func(t *testing.T, b garbledBed) {
-		tables := []map[string]string{unreadableReplies, {"status": "+OK\r\n", "lone number": ":1\r\n"}}
-		// go-redis also connects to a shard when it loads the slots. A panic there blocks every later load,
-		// or ends the process if the load is on go-redis's own goroutine.
-		if !b.isCluster() {
-			tables = append(tables, map[string]string{
-				"huge key":   "%1\r\n$9223372036854775807\r\n",
-				"huge value": "%1\r\n+modules\r\n*4611686018427387904\r\n",
-			})
-		}
 		b.eachReply(t, func(t *testing.T, reply string) {
 			b.wantContained(t, b.alone(t), b.withMajority(t), "hello", reply)
-		}, tables...)
+		}, unreadableReplies, map[string]string{
+			"status":      "+OK\r\n",
+			"lone number": ":1\r\n",
+			"huge key":    "%1\r\n$9223372036854775807\r\n",
+			"huge value":  "%1\r\n+modules\r\n*4611686018427387904\r\n",
+		})
 	})
 }
 
@@ -176,7 +172,7 @@ func TestPanicsDoNotUseUpThePool(t *testing.T) {
 		if strings.Contains(b.url, "?") {
 			url = b.url + "&pool_size=2"
 		}
-		for _, command := range []string{"eval"} {
+		for _, command := range []string{"eval", "hello"} {
 			t.Run(command, func(t *testing.T) {
 				lock := testbed.Open(t, []string{url}, testbed.Options()...).Mutex(command)
 				b.Garble(command, panicReplies["huge bulk in a map"])
@@ -189,6 +185,20 @@ func TestPanicsDoNotUseUpThePool(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestPanicsDoNotUseUpAUsersPool(t *testing.T) {
+	t.Parallel()
+	garbler := rig.StartGarbler(t, rig.StartServer(t, rig.Config{}))
+	rdb := redis.NewClient(&redis.Options{Addr: garbler.Addr, PoolSize: 2})
+	t.Cleanup(func() { _ = rdb.Close() })
+	lock := testbed.ClientOn(t, rdb).Mutex("k")
+	garbler.Garble("hello", panicReplies["huge bulk in a map"])
+	for range 5 {
+		rig.WantMention(t, testbed.TryOnce(rig.Context(t), lock), "go-redis could not read")
+	}
+	garbler.Heal()
+	rig.Must(t, lock.Do(rig.Context(t), doNothing))
 }
 
 func TestWaiterOutlivesAMalformedReplyToItsSubscription(t *testing.T) {

@@ -23,6 +23,11 @@ type Address struct {
 // Open returns the node at a, with a go-redis client of its own. It does no I/O.
 func Open(a Address, config Config) Node {
 	rdb := a.newClient()
+	if cluster, ok := rdb.(*redis.ClusterClient); ok {
+		cluster.OnNewNode(func(shard *redis.Client) { shard.AddHook(containing{}) })
+	} else {
+		rdb.AddHook(containing{})
+	}
 	return newNode(rdb, config, rdb.Close)
 }
 

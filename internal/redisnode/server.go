@@ -21,7 +21,11 @@ func (n *serverNode) Links(judge Judge) []Link {
 	// The link has a clone of its own, because the handshake of a redis.Conn writes to its parent's
 	// options without the parent's lock.
 	rdb := n.redis.WithTimeout(n.Timeout)
-	return []Link{NewServerLink(n.Config, judge, func() Conn { return pooledConn{rdb.Conn()} })}
+	return []Link{NewServerLink(n.Config, judge, func() Conn {
+		conn := rdb.Conn()
+		conn.AddHook(containing{}) // a Conn has its own copy of the hooks, so the user's client stays as it is
+		return pooledConn{conn}
+	})}
 }
 
 func (n *serverNode) Servers() ([]Server, error) {
@@ -39,8 +43,7 @@ type Conn interface {
 
 type pooledConn struct{ *redis.Conn }
 
-func (c pooledConn) Eval(ctx context.Context, command []any) (_ any, err error) {
-	defer contain(&err)
+func (c pooledConn) Eval(ctx context.Context, command []any) (any, error) {
 	cmd := newSingleShot(ctx, command)
 	if c.Process(ctx, cmd) != nil && cmd.lacksScript() {
 		cmd = newSingleShot(ctx, script.WithSource(command))

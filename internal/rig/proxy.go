@@ -189,13 +189,13 @@ func (p *Proxy) Close() {
 	p.port.Release()
 }
 
-// update runs change under the mutex, and has waiting links look again.
 // Redirect closes the connections, and passes new ones to another server.
 func (p *Proxy) Redirect(to *Server) {
 	p.update(func() { p.target = to.Addr })
 	p.Disconnect()
 }
 
+// update runs change under the mutex, and has waiting links look again.
 func (p *Proxy) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
