@@ -8,8 +8,8 @@ type account struct {
 	writes int
 }
 
-// admit returns the account of a hold, unless that has seen a higher fence.
-func (w *world) admit(h *check.Hold) *account {
+// admit returns the account of a lease's key, unless that has seen a higher fence.
+func (w *world) admit(h *check.KeyLease) *account {
 	a := w.accounts[h.Key]
 	if a == nil {
 		a = new(account)
@@ -28,10 +28,10 @@ func (c *call) update(work func()) {
 	w := c.client
 	w.awaitResume()
 	var writes []check.Write
-	for i := range c.holds {
-		if h := &c.holds[i]; h.Fence != 0 {
+	for i := range c.keyLeases {
+		if h := &c.keyLeases[i]; h.Fence != 0 {
 			if a := w.admit(h); a != nil {
-				writes = append(writes, check.Write{Hold: h, Read: a.writes})
+				writes = append(writes, check.Write{KeyLease: h, Read: a.writes})
 			}
 		}
 	}
@@ -40,7 +40,7 @@ func (c *call) update(work func()) {
 		return
 	}
 	for _, write := range writes {
-		if a := w.admit(write.Hold); a != nil {
+		if a := w.admit(write.KeyLease); a != nil {
 			a.writes++
 			w.history.Writes = append(w.history.Writes, write)
 		}

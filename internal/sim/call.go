@@ -38,13 +38,13 @@ type request struct {
 // A call is one of Acquire or TryAcquire, and then its lease.
 type call struct {
 	request
-	client *client
-	id     int
-	asked  time.Duration
-	grants []grant
-	holds  []check.Hold // for each key; of those that it borrows, only the fence is set
-	lease  *redlock.Lease
-	err    error
+	client    *client
+	id        int
+	asked     time.Duration
+	grants    []grant
+	keyLeases []check.KeyLease // for each key; of those that it borrows, only the fence is set
+	lease     *redlock.Lease
+	err       error
 	// over is when, by the client's clock, it was seen to need its keys no longer.
 	over time.Time
 }
@@ -66,15 +66,15 @@ func (c *call) grantOf(args *script.Args) *grant {
 	return &c.grants[len(c.grants)-1]
 }
 
-func (c *call) holdOf(key string) *check.Hold {
+func (c *call) keyLeaseOf(key string) *check.KeyLease {
 	if i := slices.Index(c.keys, key); i >= 0 {
-		return &c.holds[i]
+		return &c.keyLeases[i]
 	}
 	return nil
 }
 
 func (c *call) void(key string, at time.Duration) {
-	if h := c.holdOf(key); h != nil {
+	if h := c.keyLeaseOf(key); h != nil {
 		h.Void = min(h.Void, at)
 	}
 }
@@ -85,7 +85,7 @@ func (c *client) acquire(ctx context.Context, r request) *call {
 	if r.ttl == 0 {
 		r.ttl = c.ttl
 	}
-	call := &call{request: r, client: c, id: len(c.calls), asked: c.now(), holds: make([]check.Hold, len(r.keys))}
+	call := &call{request: r, client: c, id: len(c.calls), asked: c.now(), keyLeases: make([]check.KeyLease, len(r.keys))}
 	c.calls = append(c.calls, call)
 	options := append([]redlock.LockOption{redlock.WithTTL(r.ttl), redlock.WithLabel(labelPrefix[1:] + strconv.Itoa(call.id))}, r.options...)
 	var lock *redlock.Lock
@@ -101,7 +101,7 @@ func (c *client) acquire(ctx context.Context, r request) *call {
 		lock, permits = c.lib.Semaphore(r.keys[0], c.permits, options...), c.permits
 	}
 	for i, key := range r.keys {
-		call.holds[i] = check.Hold{Call: call.id, Client: c.id, Key: key, Permits: permits, Asked: call.asked, Void: check.Never}
+		call.keyLeases[i] = check.KeyLease{Call: call.id, Client: c.id, Key: key, Permits: permits, Asked: call.asked, Void: check.Never}
 	}
 	if c.tracing() {
 		c.tracef("%v, call %d: asks for %s%q, with a TTL of %v", c, call.id, r.kind, r.keys, r.ttl)
@@ -136,29 +136,29 @@ func (c *call) fail() {
 	w.expect(knownErrors, known, "call %d: %v", c.id, c.err)
 }
 
-func (c *call) borrows(key string) bool { return c.outer != nil && c.outer.holdOf(key) != nil }
+func (c *call) borrows(key string) bool { return c.outer != nil && c.outer.keyLeaseOf(key) != nil }
 
 // begin records a lease that has just been returned.
 func (c *call) begin() {
 	w, now, fresh := c.client, c.client.now(), false
 	w.open, w.held = append(w.open, c), w.held+1
-	for i := range c.holds {
-		h := &c.holds[i]
+	for i := range c.keyLeases {
+		h := &c.keyLeases[i]
 		h.From, h.To = now, now
 		if h.Permits == 0 {
 			h.Fence, _ = redlock.Fence(c.lease.Context(), h.Key) // a lease that is already over has none
 		}
 		switch {
 		case !c.borrows(h.Key):
-			fresh, w.history.Holds = true, append(w.history.Holds, h)
+			fresh, w.history.KeyLeases = true, append(w.history.KeyLeases, h)
 			w.mix(h.Fence + int64(now))
 			c.checkFence(h)
 		case h.Fence != 0:
-			w.expect(sameFence, h.Fence == c.outer.holdOf(h.Key).Fence, "call %d has another fence than its outer lease", c.id)
+			w.expect(sameFence, h.Fence == c.outer.keyLeaseOf(h.Key).Fence, "call %d has another fence than its outer lease", c.id)
 		}
 	}
 	if w.tracing() {
-		w.tracef("%v, call %d: HOLDS %s%q, with fence %d, until %v", w, c.id, c.kind, c.keys, c.holds[0].Fence, w.clock.trueTime(c.lease.Until()))
+		w.tracef("%v, call %d: HOLDS %s%q, with fence %d, until %v", w, c.id, c.kind, c.keys, c.keyLeases[0].Fence, w.clock.trueTime(c.lease.Until()))
 	}
 	if !fresh {
 		w.totals.add(outcomes, "Re-entries", 1)
@@ -176,7 +176,7 @@ func (c *call) begin() {
 }
 
 // checkFence keeps fences far below 2^53: no clock that may count is two days ahead.
-func (c *call) checkFence(h *check.Hold) {
+func (c *call) checkFence(h *check.KeyLease) {
 	w := c.client
 	if h.Fence > dawn+(2*day).Microseconds() || h.Fence < 0 {
 		w.expect(saneFences, false, "%v, which is absurd", h)
@@ -193,8 +193,8 @@ func (c *call) end(at time.Duration) {
 		return
 	}
 	w.open, w.held, c.over = slices.Delete(w.open, i, i+1), w.held-1, w.clock.mono()
-	for i := range c.holds {
-		h := &c.holds[i]
+	for i := range c.keyLeases {
+		h := &c.keyLeases[i]
 		if c.borrows(h.Key) {
 			c.outer.prolong(h.Key, at)
 		} else {
@@ -205,7 +205,7 @@ func (c *call) end(at time.Duration) {
 
 // prolong records that a key was relied on until a time. A majority must have vouched for that.
 func (c *call) prolong(key string, until time.Duration) {
-	w, h := c.client, c.holdOf(key)
+	w, h := c.client, c.keyLeaseOf(key)
 	h.To = max(h.To, until)
 	vouched := longAgo
 	for _, g := range c.grants {
@@ -253,7 +253,7 @@ func (c *call) release() error {
 	w := c.client
 	c.abandon()
 	if w.tracing() {
-		w.tracef("%v, call %d: releases; it was valid until %v", w, c.id, c.holds[0].To)
+		w.tracef("%v, call %d: releases; it was valid until %v", w, c.id, c.keyLeases[0].To)
 	}
 	w.mu.Unlock()
 	err := c.lease.Release()

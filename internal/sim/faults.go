@@ -1,19 +1,19 @@
 package sim
 
-// A lane is a series of faults that do not overlap each other.
-type lane int
+// A track is a series of faults that do not overlap each other.
+type track int
 
 const (
-	nodeLane lane = iota
-	networkLane
-	clientLane
-	laneCount
+	nodeTrack track = iota
+	networkTrack
+	clientTrack
+	trackCount
 )
 
 // A fault breaks something, waits, and heals it. Those with a story of their own also check its outcome.
 type fault struct {
 	name   string
-	lane   lane
+	track  track
 	strike func(*world)
 
 	leastNodes        int
@@ -44,20 +44,20 @@ var faults = []fault{
 	{name: "force-on-bare-majority", strike: (*world).forceOnBareMajority, needsSettledNodes: true},
 	{name: "abandoned-nested-lease", strike: (*world).abandonNestedLease, needsSettledNodes: true},
 
-	{name: "partition", lane: networkLane, strike: (*world).partition},
-	{name: "shifting-majorities", lane: networkLane, strike: (*world).shiftMajorities, leastNodes: 3},
-	{name: "lost-messages", lane: networkLane, strike: onSomeLinks(func(p float64) weather { return weather{lostRequest: p / 2, lostReply: p / 2} })},
-	{name: "lost-replies", lane: networkLane, strike: onSomeLinks(func(p float64) weather { return weather{lostReply: p} })},
-	{name: "reset-connections", lane: networkLane, strike: onSomeLinks(func(p float64) weather { return weather{reset: p} })},
-	{name: "slow-links", lane: networkLane, strike: onSomeLinks(func(p float64) weather { return weather{slowed: p} })},
-	{name: "late-requests", lane: networkLane, strike: onSomeLinks(func(p float64) weather { return weather{lateRequest: p} })},
+	{name: "partition", track: networkTrack, strike: (*world).partition},
+	{name: "shifting-majorities", track: networkTrack, strike: (*world).shiftMajorities, leastNodes: 3},
+	{name: "lost-messages", track: networkTrack, strike: onSomeLinks(func(p float64) weather { return weather{lostRequest: p / 2, lostReply: p / 2} })},
+	{name: "lost-replies", track: networkTrack, strike: onSomeLinks(func(p float64) weather { return weather{lostReply: p} })},
+	{name: "reset-connections", track: networkTrack, strike: onSomeLinks(func(p float64) weather { return weather{reset: p} })},
+	{name: "slow-links", track: networkTrack, strike: onSomeLinks(func(p float64) weather { return weather{slowed: p} })},
+	{name: "late-requests", track: networkTrack, strike: onSomeLinks(func(p float64) weather { return weather{lateRequest: p} })},
 
-	{name: "client-paused", lane: clientLane, strike: (*world).pauseClient},
-	{name: "client-suspended", lane: clientLane, strike: (*world).suspendClient},
-	{name: "client-crashed", lane: clientLane, strike: func(w *world) { w.replaceClient((*client).crash) }},
-	{name: "client-closed", lane: clientLane, strike: func(w *world) { w.replaceClient((*client).close) }},
-	{name: "client-clock-step", lane: clientLane, strike: (*world).stepClientClock},
-	{name: "force-release", lane: clientLane, strike: (*world).forceHeldKey},
+	{name: "client-paused", track: clientTrack, strike: (*world).pauseClient},
+	{name: "client-suspended", track: clientTrack, strike: (*world).suspendClient},
+	{name: "client-crashed", track: clientTrack, strike: func(w *world) { w.replaceClient((*client).crash) }},
+	{name: "client-closed", track: clientTrack, strike: func(w *world) { w.replaceClient((*client).close) }},
+	{name: "client-clock-step", track: clientTrack, strike: (*world).stepClientClock},
+	{name: "force-release", track: clientTrack, strike: (*world).forceHeldKey},
 }
 
 // FaultNames lists what [Options.Only] may name.

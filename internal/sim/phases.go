@@ -57,19 +57,19 @@ func (w *world) noteClientClocks() {
 	}
 }
 
-// storm strikes with the plan's faults: one at a time in each lane, and the lanes at once.
+// storm strikes with the plan's faults: one at a time in each track, and the tracks at once.
 func (w *world) storm() {
-	var lanes sync.WaitGroup
-	for lane := range laneCount {
-		choices := slices.DeleteFunc(slices.Clone(w.faults), func(f *fault) bool { return f.lane != lane })
-		w.spawn(&lanes, func() {
+	var tracks sync.WaitGroup
+	for track := range trackCount {
+		choices := slices.DeleteFunc(slices.Clone(w.faults), func(f *fault) bool { return f.track != track })
+		w.spawn(&tracks, func() {
 			for w.sleep(w.between(0, w.duration/3)); len(choices) > 0 && w.now() < w.duration; w.sleep(w.between(0, 2*w.maxTTL)) {
 				w.strike(pick(w.random, choices...))
 			}
 		})
 	}
 	w.sleep(w.duration)
-	w.outside(lanes.Wait)
+	w.outside(tracks.Wait)
 }
 
 func (w *world) strike(f *fault) {
@@ -90,7 +90,7 @@ func (w *world) strike(f *fault) {
 	w.tracef("end of %s", f.name)
 }
 
-// settle waits until every node votes for a new client. Only the nodes' own lane may call it.
+// settle waits until every node votes for a new client. Only the nodes' own track may call it.
 func (w *world) settle() {
 	if !w.unsettled {
 		return
@@ -121,16 +121,16 @@ func (w *world) calm() {
 	w.settle()
 
 	// Holders may have died, and waiters too.
-	patience := 2*w.maxTTL + 2*time.Second + w.patience()
+	timeLimit := 2*w.maxTTL + 2*time.Second + w.timeLimit()
 	if w.clocksMoved {
-		patience += 30 * time.Second
+		timeLimit += 30 * time.Second
 	}
 	done := make(chan struct{})
 	w.spawn(nil, func() {
 		w.outside(w.workers.Wait)
 		close(done)
 	})
-	deadline := w.now() + patience + 10*time.Second
+	deadline := w.now() + timeLimit + 10*time.Second
 	w.sleepUnless(deadline-w.now(), done, nil)
 	if w.expect(progress, w.now() < deadline, "callers still wait, long after the last fault"); w.now() >= deadline {
 		return
@@ -138,11 +138,11 @@ func (w *world) calm() {
 
 	const when = "after the faults"
 	for _, c := range w.clients {
-		c.mustPass(w.freshRequest(), w.patience(), when)
+		c.mustPass(w.freshRequest(), w.timeLimit(), when)
 	}
 	newcomer := w.openClient(w.maxTTL, 0)
 	newcomer.mustPass(w.freshRequest(), 0, when)
-	newcomer.mustPass(request{kind: multiMutex, keys: slices.Concat(accountNames[:w.accountCount], vaultNames)}, 2*patience, when)
+	newcomer.mustPass(request{kind: multiMutex, keys: slices.Concat(accountNames[:w.accountCount], vaultNames)}, 2*timeLimit, when)
 	w.sleep(8 * w.latency)
 	w.checkLeftovers(func(_, value string) bool {
 		c := w.callOf(value)

@@ -46,10 +46,10 @@ func drawPlan(r random, only []string) plan {
 	}
 	p.jobs = append(p.jobs, &jobs[0])
 
-	share := pick(r, 0.15, 0.3, 0.6)
+	density := pick(r, 0.15, 0.3, 0.6)
 	for i := range faults {
 		f := &faults[i]
-		wanted := r.chance(share) && len(only) == 0 || slices.Contains(only, f.name)
+		wanted := r.chance(density) && len(only) == 0 || slices.Contains(only, f.name)
 		if wanted && p.nodeCount >= f.leastNodes && (!p.durable || !f.needsQuarantine) {
 			p.faults = append(p.faults, f)
 		}

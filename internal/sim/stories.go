@@ -50,7 +50,7 @@ func (w *world) longerMaxTTL() {
 		rival.lookAround()
 	}
 	r.ttl = long
-	held := holder.mustGet(r, w.patience(), "with a longer MaxTTL")
+	held := holder.mustGet(r, w.timeLimit(), "with a longer MaxTTL")
 	if held == nil {
 		return
 	}
@@ -66,7 +66,7 @@ func (w *world) longerMaxTTL() {
 // deadHolderClockBehind leaves the key of a dead holder, and the place of a dead waiter, under clocks an hour behind.
 func (w *world) deadHolderClockBehind() {
 	holder, waiter, r := w.extra(), w.extra(), w.freshRequest()
-	if holder.mustGet(r, w.patience(), "on settled nodes") == nil {
+	if holder.mustGet(r, w.timeLimit(), "on settled nodes") == nil {
 		return
 	}
 	if w.chance(0.5) {
@@ -79,7 +79,7 @@ func (w *world) deadHolderClockBehind() {
 
 	heir := w.extra()
 	defer heir.close()
-	heir.mustPass(rivalOf(r), w.quarantine()+w.ttl+w.patience(), "after its holder died and clocks fell behind")
+	heir.mustPass(rivalOf(r), w.quarantine()+w.ttl+w.timeLimit(), "after its holder died and clocks fell behind")
 }
 
 // waitersOnMinority has a crowd wait on the one node that a client with a bare majority cannot do without.
@@ -95,7 +95,7 @@ func (w *world) waitersOnMinority() {
 	}
 	c := w.extra()
 	c.reachOnly(majority, w.cutOff())
-	c.mustPass(r, 2*time.Second+2*w.patience(), "while others wait on a minority")
+	c.mustPass(r, 2*time.Second+2*w.timeLimit(), "while others wait on a minority")
 	for _, c := range append(crowd, c) {
 		c.close()
 	}
@@ -105,7 +105,7 @@ func (w *world) waitersOnMinority() {
 func (w *world) waitersInOrder() {
 	holder, r := w.extra(), w.freshRequest()
 	defer holder.close()
-	held := holder.mustGet(r, w.patience(), "on settled nodes")
+	held := holder.mustGet(r, w.timeLimit(), "on settled nodes")
 	if held == nil {
 		return
 	}
@@ -115,7 +115,7 @@ func (w *world) waitersInOrder() {
 		w.spawn(&waiters, func() {
 			c := w.extra()
 			defer c.close()
-			if call := c.mustGet(rivalOf(r), 2*w.patience(), "in line"); call != nil {
+			if call := c.mustGet(rivalOf(r), 2*w.timeLimit(), "in line"); call != nil {
 				served = append(served, i)
 				_ = call.release()
 			}
@@ -135,7 +135,7 @@ func (w *world) forceOnBareMajority() {
 	holder.reachOnly(majority, weather{refused: true})
 	operator.reachOnly(append(w.others(majority), majority[0]), weather{refused: true})
 	r.ttl, r.options = w.maxTTL, []redlock.LockOption{redlock.WithoutRenewal()}
-	held := holder.mustGet(r, w.patience(), "on a bare majority")
+	held := holder.mustGet(r, w.timeLimit(), "on a bare majority")
 	if held == nil {
 		return
 	}
@@ -155,7 +155,7 @@ func (w *world) abandonNestedLease() {
 	c, rival, r := w.extra(), w.extra(), request{kind: mutex, keys: []string{w.freshKey()}}
 	defer c.close()
 	defer rival.close()
-	outer := c.mustGet(r, w.patience(), "on settled nodes")
+	outer := c.mustGet(r, w.timeLimit(), "on settled nodes")
 	if outer == nil {
 		return
 	}
@@ -176,5 +176,5 @@ func (w *world) abandonNestedLease() {
 		_ = outer.release()
 		outer.over = c.clock.mono()
 	}
-	rival.mustPass(r, w.ttl+w.patience(), "after the last lease on it was lost")
+	rival.mustPass(r, w.ttl+w.timeLimit(), "after the last lease on it was lost")
 }

@@ -20,7 +20,7 @@ const (
 	strikes       = "Strikes"
 	strikesOnHeld = "While a lease was held"
 	applied       = "Applied"
-	excused       = "Excused"
+	exempted      = "Exempted"
 	violated      = "Violations"
 )
 
@@ -50,7 +50,7 @@ func (t Totals) sum(column string) (sum int64) {
 // Acquisitions counts the leases that came from the nodes. A re-entry is not one.
 func (t Totals) Acquisitions() int64 { return t.sum(kinds) }
 
-// Violations counts the breaches of any rule that had no excuse.
+// Violations counts the breaches of any rule that were not exempt.
 func (t Totals) Violations() int64 { return t.sum(violated) }
 
 func (w *world) sumUp() {
@@ -61,7 +61,7 @@ func (w *world) sumUp() {
 	t.add(outcomes, "Virtual seconds", int64(w.now().Seconds()))
 	for rule, n := range w.report.Applied {
 		t.add(applied, string(rule), int64(n))
-		t.add(excused, string(rule), int64(w.report.Excused[rule]))
+		t.add(exempted, string(rule), int64(w.report.Exempted[rule]))
 	}
 	for _, v := range w.report.Violations {
 		t.add(violated, string(v.Rule), 1)
@@ -72,7 +72,7 @@ func (w *world) sumUp() {
 func (t Totals) Markdown() string {
 	return t.table("Lock", kinds) + fmt.Sprintf("| In all | %d |\n\n", t.Acquisitions()) + strings.Join([]string{
 		t.table("Nodes", seedsByNodes, byNodes), t.table("Outcome", outcomes),
-		t.table("Fault", strikes, strikesOnHeld), t.table("Check", applied, excused, violated),
+		t.table("Fault", strikes, strikesOnHeld), t.table("Check", applied, exempted, violated),
 	}, "\n")
 }
 

@@ -77,7 +77,7 @@ func (w *world) callOf(value string) *call {
 	return nil
 }
 
-// void notes that a value's hold on a key has no guarantee from now on.
+// void notes that a value's lease on a key has no guarantee from now on.
 func (w *world) void(value, key string) {
 	if c := w.callOf(value); c != nil {
 		c.void(key, w.now())

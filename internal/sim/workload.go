@@ -154,8 +154,8 @@ func (c *client) nest() {
 	_ = outer.release()
 }
 
-// patience bounds the wait for a free key, of a client that reaches a majority which can vote.
-func (w *world) patience() time.Duration { return time.Second + 2*w.timeout }
+// timeLimit bounds the wait for a free key, of a client that reaches a majority which can vote.
+func (w *world) timeLimit() time.Duration { return time.Second + 2*w.timeout }
 
 // freshRequest is for any kind of lock, on keys that nobody has used.
 func (w *world) freshRequest() request {
@@ -174,7 +174,7 @@ func (r request) within(d time.Duration) request {
 
 // takeFreshKey checks progress in the midst of faults.
 func (c *client) takeFreshKey() {
-	call := c.acquire(c.ctx, c.freshRequest().within(c.patience()))
+	call := c.acquire(c.ctx, c.freshRequest().within(c.timeLimit()))
 	if c.isSound(call.asked) {
 		c.expect(progress, call.err == nil, "call %d of %v reached a sound majority, and got no free key: %v", call.id, c, call.err)
 	}

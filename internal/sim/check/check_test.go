@@ -6,59 +6,59 @@ import (
 	"time"
 )
 
-func writer(from, to time.Duration, fence int64) *Hold {
-	return &Hold{Key: "k", Asked: from - 1, From: from, To: to, Fence: fence, Void: Never}
+func writer(from, to time.Duration, fence int64) *KeyLease {
+	return &KeyLease{Key: "k", Asked: from - 1, From: from, To: to, Fence: fence, Void: Never}
 }
 
-func sharer(from, to time.Duration, permits int) *Hold {
-	return &Hold{Key: "k", Asked: from - 1, From: from, To: to, Permits: permits, Void: Never}
+func sharer(from, to time.Duration, permits int) *KeyLease {
+	return &KeyLease{Key: "k", Asked: from - 1, From: from, To: to, Permits: permits, Void: Never}
 }
 
-func voidAt(at time.Duration, h *Hold) *Hold {
+func voidAt(at time.Duration, h *KeyLease) *KeyLease {
 	h.Void = at
 	return h
 }
 
-func askedAt(at time.Duration, h *Hold) *Hold {
+func askedAt(at time.Duration, h *KeyLease) *KeyLease {
 	h.Asked = at
 	return h
 }
 
 func TestJudge(t *testing.T) {
 	first, second, twin := writer(10, 20, 1), writer(30, 40, 2), writer(30, 40, 1)
-	falling := []*Hold{writer(10, 20, 2), writer(30, 40, 1)}
+	falling := []*KeyLease{writer(10, 20, 2), writer(30, 40, 1)}
 	for name, c := range map[string]struct {
 		History
 		want []Rule
 	}{
-		"writers in turn":          {History{Holds: []*Hold{first, writer(20, 30, 2)}}, nil},
-		"writers of two keys":      {History{Holds: []*Hold{first, {Key: "other", From: 15, To: 16, Fence: 1, Void: Never}}}, nil},
-		"two writers":              {History{Holds: []*Hold{first, writer(19, 30, 2)}}, []Rule{Exclusion}},
-		"a writer for an instant":  {History{Holds: []*Hold{first, writer(15, 15, 2)}}, []Rule{Exclusion}},
-		"readers":                  {History{Holds: []*Hold{sharer(10, 20, Readers), sharer(11, 20, Readers)}}, nil},
-		"a reader beside a writer": {History{Holds: []*Hold{first, sharer(15, 30, Readers)}}, []Rule{Exclusion}},
+		"writers in turn":          {History{KeyLeases: []*KeyLease{first, writer(20, 30, 2)}}, nil},
+		"writers of two keys":      {History{KeyLeases: []*KeyLease{first, {Key: "other", From: 15, To: 16, Fence: 1, Void: Never}}}, nil},
+		"two writers":              {History{KeyLeases: []*KeyLease{first, writer(19, 30, 2)}}, []Rule{Exclusion}},
+		"a writer for an instant":  {History{KeyLeases: []*KeyLease{first, writer(15, 15, 2)}}, []Rule{Exclusion}},
+		"readers":                  {History{KeyLeases: []*KeyLease{sharer(10, 20, Readers), sharer(11, 20, Readers)}}, nil},
+		"a reader beside a writer": {History{KeyLeases: []*KeyLease{first, sharer(15, 30, Readers)}}, []Rule{Exclusion}},
 		"a writer beside an early reader": {
-			History{Holds: []*Hold{sharer(1, 50, Readers), sharer(2, 3, Readers), first}}, []Rule{Exclusion},
+			History{KeyLeases: []*KeyLease{sharer(1, 50, Readers), sharer(2, 3, Readers), first}}, []Rule{Exclusion},
 		},
-		"all permits in use":  {History{Holds: []*Hold{sharer(1, 9, 2), sharer(2, 5, 2), sharer(6, 9, 2)}}, nil},
-		"one permit too many": {History{Holds: []*Hold{sharer(1, 9, 2), sharer(2, 9, 2), sharer(6, 9, 2)}}, []Rule{Permits}},
+		"all permits in use":  {History{KeyLeases: []*KeyLease{sharer(1, 9, 2), sharer(2, 5, 2), sharer(6, 9, 2)}}, nil},
+		"one permit too many": {History{KeyLeases: []*KeyLease{sharer(1, 9, 2), sharer(2, 9, 2), sharer(6, 9, 2)}}, []Rule{Permits}},
 
-		"beside a void holder":      {History{Holds: []*Hold{voidAt(12, writer(10, 20, 1)), writer(15, 30, 2)}}, nil},
-		"before the holder is void": {History{Holds: []*Hold{voidAt(17, writer(10, 20, 1)), writer(15, 30, 2)}}, []Rule{Exclusion}},
-		"a void holder excuses no others": {
-			History{Holds: []*Hold{voidAt(2, writer(1, 50, 1)), writer(10, 20, 2), writer(15, 30, 3)}}, []Rule{Exclusion},
+		"beside a void holder":      {History{KeyLeases: []*KeyLease{voidAt(12, writer(10, 20, 1)), writer(15, 30, 2)}}, nil},
+		"before the holder is void": {History{KeyLeases: []*KeyLease{voidAt(17, writer(10, 20, 1)), writer(15, 30, 2)}}, []Rule{Exclusion}},
+		"a void holder exempts no others": {
+			History{KeyLeases: []*KeyLease{voidAt(2, writer(1, 50, 1)), writer(10, 20, 2), writer(15, 30, 3)}}, []Rule{Exclusion},
 		},
 
-		"a fence falls":   {History{Holds: falling}, []Rule{RisingFences}},
-		"a fence repeats": {History{Holds: []*Hold{first, twin}}, []Rule{RisingFences}},
-		"fences stay low": {History{Holds: []*Hold{writer(1, 2, 9), first, second}}, []Rule{RisingFences, RisingFences}},
+		"a fence falls":   {History{KeyLeases: falling}, []Rule{RisingFences}},
+		"a fence repeats": {History{KeyLeases: []*KeyLease{first, twin}}, []Rule{RisingFences}},
+		"fences stay low": {History{KeyLeases: []*KeyLease{writer(1, 2, 9), first, second}}, []Rule{RisingFences, RisingFences}},
 		"a void holder hears late of its grant": {
-			History{Holds: []*Hold{writer(10, 20, 2), voidAt(8, askedAt(5, writer(30, 40, 1)))}}, nil,
+			History{KeyLeases: []*KeyLease{writer(10, 20, 2), voidAt(8, askedAt(5, writer(30, 40, 1)))}}, nil,
 		},
-		"a fall after a loss, with close clocks": {History{Holds: falling, Losses: []Loss{{At: 25}}, Skewed: Never}, []Rule{RisingFences}},
-		"a fall after a loss, with wild clocks":  {History{Holds: falling, Losses: []Loss{{At: 25}}}, nil},
-		"a fall after an unguarded loss":         {History{Holds: falling, Losses: []Loss{{25, true}}, Skewed: Never}, nil},
-		"a fall long after a loss":               {History{Holds: falling, Losses: []Loss{{5, true}}}, []Rule{RisingFences}},
+		"a fall after a loss, with close clocks": {History{KeyLeases: falling, Losses: []Loss{{At: 25}}, Skewed: Never}, []Rule{RisingFences}},
+		"a fall after a loss, with wild clocks":  {History{KeyLeases: falling, Losses: []Loss{{At: 25}}}, nil},
+		"a fall after an unguarded loss":         {History{KeyLeases: falling, Losses: []Loss{{25, true}}, Skewed: Never}, nil},
+		"a fall long after a loss":               {History{KeyLeases: falling, Losses: []Loss{{5, true}}}, []Rule{RisingFences}},
 
 		"updates in turn": {History{Writes: []Write{{first, 0}, {second, 1}}}, nil},
 		"a lost update":   {History{Writes: []Write{{first, 0}, {second, 0}}, Losses: []Loss{{25, true}}}, []Rule{NoLostUpdate}},

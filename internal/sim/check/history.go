@@ -11,8 +11,8 @@ import (
 // Never is the time of what did not happen.
 const Never = time.Duration(math.MaxInt64)
 
-// A Hold is one key of one lease.
-type Hold struct {
+// A KeyLease is one key of one lease.
+type KeyLease struct {
 	Call, Client int
 	Key          string
 	// Permits is how many may hold the key together: 0 for a writer, and Readers for any number.
@@ -27,7 +27,7 @@ type Hold struct {
 // Readers is the Permits of a reader.
 const Readers = math.MaxInt
 
-func (h *Hold) String() string {
+func (h *KeyLease) String() string {
 	text := fmt.Sprintf("call %d of client %d, with %q from %v to %v", h.Call, h.Client, h.Key, h.From, h.To)
 	if h.Fence != 0 {
 		text += fmt.Sprintf(" and fence %d", h.Fence)
@@ -37,8 +37,8 @@ func (h *Hold) String() string {
 
 // A Write is one that the bank accepted.
 type Write struct {
-	Hold *Hold
-	Read int // how many writes the account had had when its balance was read
+	KeyLease *KeyLease
+	Read     int // how many writes the account had had when its balance was read
 }
 
 // A Loss is a node's loss of its fence counters.
@@ -50,9 +50,9 @@ type Loss struct {
 
 // A History is the record of one run.
 type History struct {
-	Holds  []*Hold // by From
-	Writes []Write // in the order of acceptance
-	Losses []Loss
+	KeyLeases []*KeyLease // by From
+	Writes    []Write     // in the order of acceptance
+	Losses    []Loss
 	// Skewed is when the clocks behind fences first differed by more than a quarantine makes up for.
 	Skewed time.Duration
 }
@@ -80,12 +80,12 @@ func (v Violation) String() string { return fmt.Sprintf("%s, at %v: %s", v.Rule,
 // A Report says how often each rule applied, and what broke it.
 type Report struct {
 	Applied    map[Rule]int
-	Excused    map[Rule]int // breaches that a fault outside the assumptions allows
+	Exempted   map[Rule]int // breaches that a fault outside the assumptions allows
 	Violations []Violation
 }
 
 // NewReport returns an empty report.
-func NewReport() *Report { return &Report{Applied: map[Rule]int{}, Excused: map[Rule]int{}} }
+func NewReport() *Report { return &Report{Applied: map[Rule]int{}, Exempted: map[Rule]int{}} }
 
 // Fail adds a violation.
 func (r *Report) Fail(rule Rule, at time.Duration, format string, args ...any) {
