@@ -139,13 +139,15 @@ func (d *dispatcher) await(ctx context.Context, r *round) (verdict, error) {
 		if v.final() {
 			return v, nil
 		}
-		limit := r.deadline
+		limit, witnesses := r.deadline, nodeSet(0)
 		if v == openUntilOverdue {
-			limit = d.overdueAt(r)
+			witnesses = r.awaitedWitnesses()
+			limit = d.overdueAt(r, witnesses)
 		}
 		left := limit.Sub(d.now.mono())
 		if left <= 0 {
-			return r.giveUp(), nil
+			r.giveUp(witnesses)
+			continue
 		}
 		if timer == nil {
 			timer = d.timers.get()
@@ -164,9 +166,8 @@ func (d *dispatcher) await(ctx context.Context, r *round) (verdict, error) {
 }
 
 // overdueAt is when a round that is open until overdue stops waiting.
-func (d *dispatcher) overdueAt(r *round) time.Time {
+func (d *dispatcher) overdueAt(r *round, witnesses nodeSet) time.Time {
 	key, limit := r.op.Args.Key, r.deadline.Sub(r.start.mono)
-	witnesses := r.awaitedWitnesses()
 	var longest time.Duration
 	for i, n := range d.nodes {
 		switch {

@@ -38,6 +38,9 @@ type keeper struct {
 	renewing int       // grants with a scheduled renewal under way
 	wakeAt   time.Time // when the goroutine looks next; zero if only a kick will wake it
 	closed   bool
+	// unannounced were granted while the client's MaxTTL was not being announced.
+	unannounced []*grant
+	announceAt  time.Time
 }
 
 // A grant is one key that a majority has given to a token. A lease has one for each of its keys, and
@@ -73,15 +76,11 @@ func (g *grant) takenAway() error {
 
 // adopt starts to look after new grants.
 func (k *keeper) adopt(grants []*grant) {
-	// The MaxTTL goes with the next request to each node, and the first renewal would be too late. A peek
-	// is a request that does nothing.
-	if len(grants) > 0 && k.ttls.holding(k.now.mono()) {
-		for _, g := range grants {
-			k.dispatcher.notify(k.dispatcher.everyNode(), g.op(script.Peek, 0), nil)
-		}
-	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if now := k.now.mono(); len(grants) > 0 && k.ttls.holding(now) {
+		k.unannounced, k.announceAt = slices.Clone(grants), now.Add(longestSleep/2)
+	}
 	for _, g := range grants {
 		if k.closed {
 			g.err = ErrClosed
@@ -195,7 +194,7 @@ func (k *keeper) run() {
 			}
 		}
 		last = now
-		rounds := k.dueRenewalsLocked(now)
+		rounds := append(k.dueRenewalsLocked(now), k.dueAnnouncementsLocked(now)...)
 		// After a kick, set the timer even with nothing to do. A grant that is due after wakeAt needs no
 		// kick, so a stream of short leases does not wake this goroutine for each.
 		sleep := longestSleep
@@ -220,6 +219,22 @@ func (k *keeper) run() {
 			return
 		}
 	}
+}
+
+// dueAnnouncementsLocked returns requests that do nothing but carry the client's MaxTTL to the nodes,
+// since a first renewal would be too late. They wait a moment, so that they hold up no request of a short
+// lease, whose release does the same.
+func (k *keeper) dueAnnouncementsLocked(now instant) (rounds []*round) {
+	if now.mono.Before(k.announceAt) {
+		return nil
+	}
+	for _, g := range k.unannounced {
+		if g.err == nil {
+			rounds = append(rounds, k.dispatcher.newRound(g.op(script.Peek, 0), nil, now, k.nodeTimeout))
+		}
+	}
+	k.unannounced = nil
+	return rounds
 }
 
 // A schedule is a heap of grants, the soonest due first.

@@ -29,6 +29,7 @@ const (
 )
 
 var (
+	errStale    = errors.New("granted the key over a node timeout after the clock was read for its fence")
 	errObsolete = errors.New("was too slow, so the request was not sent")
 )
 
@@ -152,8 +153,11 @@ func (s *sender) Send(rounds []*round, earlier error) error {
 		sent, err = s.Exchange(ops, answers)
 		s.observe(start, answers, err)
 	}
+	end := s.node.now()
 	for i, r := range live {
 		switch {
+		case err == nil && answers[i].Number > 0 && s.hasStaleProposal(r, end):
+			s.deliver(r, redisnode.Failed(errStale))
 		case err == nil:
 			s.deliver(r, answers[i])
 		case sent || r.op.Verb == script.Release:
@@ -184,6 +188,12 @@ func (s *sender) obsolete(r *round, now time.Time) error {
 		return errObsolete // the key has expired by itself
 	}
 	return nil
+}
+
+// hasStaleProposal reports whether r proposed a fence more than a node timeout ago, by either clock. After
+// a pause or a suspend, that could be from before the node lost its counter, and below the fences that it had.
+func (s *sender) hasStaleProposal(r *round, now instant) bool {
+	return r.op.Verb == script.Acquire && r.op.Args.Mode == script.Exclusive && r.start.add(s.node.nodeTimeout).passed(now)
 }
 
 // drop fails a request that is known not to have reached the node.

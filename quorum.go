@@ -106,7 +106,7 @@ func (s screen) isTooFarAhead(v *vote) bool { return v.lead > s.highestLead }
 type tally struct {
 	nodes, yes, no, pending, neverHad int
 	unwitnessed                       int     // of the yes votes: one of their witnesses is pending
-	witnesses                         nodeSet // those that are
+	witnesses                         nodeSet // those that are, once a majority has said yes
 	neverVote                         int     // no retry can make these vote
 }
 
@@ -136,6 +136,9 @@ func count(votes []vote) tally {
 		case misconfigured, duplicate:
 			t.neverVote++
 		}
+	}
+	if t.yes < majority(t.nodes) {
+		t.witnesses = 0
 	}
 	return t
 }

@@ -167,10 +167,7 @@ func (r *round) state() (v verdict, negative nodeSet) {
 func (r *round) awaitedWitnesses() nodeSet {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if t := count(r.votes); t.yes >= majority(t.nodes) {
-		return t.witnesses
-	}
-	return 0
+	return count(r.votes).witnesses
 }
 
 // fence is chooseFence for the votes so far.
@@ -180,14 +177,13 @@ func (r *round) fence() (fence int64, settled bool) {
 	return chooseFence(r.votes)
 }
 
-// giveUp decides without the pending nodes.
-func (r *round) giveUp() verdict {
+// giveUp decides without the pending nodes, unless it now awaits witnesses that the caller has not waited for.
+func (r *round) giveUp(waitedFor nodeSet) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.verdict.final() {
-		r.verdict, r.gaveUp = r.rule(count(r.votes).closed()), true
+	if t := count(r.votes); !r.verdict.final() && t.witnesses&^waitedFor == 0 {
+		r.verdict, r.gaveUp = r.rule(t.closed()), true
 	}
-	return r.verdict
 }
 
 // A snapshot is a copy of a round's state, for those who need more than its verdict.

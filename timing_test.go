@@ -230,3 +230,15 @@ func TestTimingAReleaseIsRetriedForOneTTL(t *testing.T) {
 		}
 	})
 }
+
+func TestTimingAFenceIsNotProposedFromBeforeASuspend(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.set(manner{delay: 100 * milli}, 0, 1, 2, 3, 4)
+		time.AfterFunc(50*milli, func() { s.wallOffset.Store(int64(2 * time.Second)) }) // well inside the validity
+		lock := s.Mutex("k")
+		_, err := lock.TryAcquire(s.t.Context())
+		s.is("the try that was suspended", err, errStale)
+		_, err = lock.TryAcquire(s.t.Context())
+		s.is("the next", err, nil)
+	})
+}

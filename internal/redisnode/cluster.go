@@ -55,14 +55,14 @@ func (n *clusterNode) Servers() (servers []Server, _ error) {
 
 // generation returns a number that rises when a shard answers at a new address, and none of the masters
 // that the cluster had before is left: the cluster as a whole has been replaced.
-func (n *clusterNode) generation(ctx context.Context, addr string) int {
+func (n *clusterNode) generation(ctx context.Context, call *slotCall) int {
 	n.mu.Lock()
-	generation, known := n.generations, addr == "" || n.masters[addr]
+	generation, known := n.generations, call.redirected || n.masters[call.addr]
 	n.mu.Unlock()
 	if known {
 		return generation
 	}
-	masters := map[string]bool{addr: true}
+	masters := map[string]bool{call.addr: true}
 	for slot := range script.Slots {
 		shard, err := n.masterFor(ctx, script.FenceKey("", slot))
 		if err != nil {

@@ -24,10 +24,11 @@ func (*clusterLink) HangUp()                {}
 
 // A slotCall is the part of a batch that falls in one slot.
 type slotCall struct {
-	ops       []*script.Op
-	positions []int // of ops in the batch
-	cmd       singleShot
-	addr      string // of the shard that ran it; empty after a redirect
+	ops        []*script.Op
+	positions  []int // of ops in the batch
+	cmd        singleShot
+	addr       string // of the shard that ran it, or that it was redirected to
+	redirected bool
 }
 
 func (c *slotCall) key() *script.Key { return c.ops[0].Args.Key }
@@ -66,7 +67,7 @@ func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer) (sent bool, e
 		}
 		anyAnswered = true
 		id, slot := script.ParseIdentity(identity), call.key().Slot
-		contact := uptime.Contact{Identity: id, Addr: call.addr, Generation: l.generation(ctx, call.addr), Sent: start, Received: end, Wall: wall}
+		contact := uptime.Contact{Identity: id, Addr: call.addr, Redirected: call.redirected, Generation: l.generation(ctx, call), Sent: start, Received: end, Wall: wall}
 		eligibility, note := l.judge(contact, func() script.Reply { return l.promotionAge(ctx, slot, id) })
 		if note != nil {
 			notes = append(notes, &slotCall{ops: []*script.Op{script.LeaveNote(l.Prefix, slot, id.RunID, *note)}})
@@ -129,7 +130,7 @@ func (l *clusterLink) evalOn(ctx context.Context, shard *redis.Client, calls []*
 	var redirected sync.WaitGroup
 	defer redirected.Wait()
 	for _, call := range calls {
-		if !isRedirect(call.cmd.Err()) {
+		if call.addr, call.redirected = redirect(call.cmd.Err()); !call.redirected {
 			call.addr = shard.Options().Addr
 			continue
 		}

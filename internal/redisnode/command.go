@@ -29,11 +29,12 @@ func (s singleShot) split(n int) (entries []any, identity any, err error) {
 	return script.Split(s.Val(), n)
 }
 
-// isRedirect reports whether a shard did not run a command, because another has its slot.
-func isRedirect(err error) bool {
-	_, moved := redis.IsMovedError(err)
-	_, ask := redis.IsAskError(err)
-	return moved || ask
+// redirect returns where a shard has sent a command that it did not run, because another has its slot.
+func redirect(err error) (addr string, redirected bool) {
+	if addr, moved := redis.IsMovedError(err); moved {
+		return addr, true
+	}
+	return redis.IsAskError(err)
 }
 
 func parseAnswer(entry any, e Eligibility) Answer {

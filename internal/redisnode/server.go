@@ -166,7 +166,7 @@ func (l *serverLink) run(ops []*script.Op) ([]any, error) {
 
 func (l *serverLink) eval(ctx context.Context, ops []*script.Op, id script.Identification) (entries []any, identity any, err error) {
 	result, err := l.conn.Eval(ctx, l.encoder.Command(ops, id))
-	if isRedirect(err) || redis.IsClusterDownError(err) || redis.IsTryAgainError(err) {
+	if _, redirected := redirect(err); redirected || redis.IsClusterDownError(err) || redis.IsTryAgainError(err) {
 		return nil, nil, errLoneShard
 	} else if err != nil {
 		return nil, nil, err

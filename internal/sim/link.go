@@ -18,6 +18,7 @@ type link struct {
 	node   *node
 	config redisnode.Config
 	weather
+	distance time.Duration // added to each message, and too little to count as a fault
 
 	troubled   time.Duration // when the last fault on it had its last effect
 	answered   time.Duration // when the last reply came
@@ -64,7 +65,7 @@ func (l *link) strikes(chance float64) bool {
 
 // delay is how long one message takes.
 func (l *link) delay() time.Duration {
-	d := l.between(l.latency/4, l.latency)
+	d := l.between(l.latency/4, l.latency) + l.distance
 	if l.strikes(l.slowed) {
 		d += l.between(0, l.timeout)
 	}

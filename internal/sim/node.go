@@ -122,6 +122,9 @@ func (n *node) voidHolders() {
 	}
 }
 
+// shortestDisguise is the least uptime that a process in disguise claims.
+const shortestDisguise = time.Minute
+
 // meet takes note that the process runs a request from a link. A client that cannot see through its disguise
 // may use its vote, and then the leases that the node forgot have no guarantee.
 func (n *node) meet(l *link) {
@@ -129,7 +132,7 @@ func (n *node) meet(l *link) {
 	if d == nil || d.exposed || n.now() > d.until || l.sawThrough == d {
 		return
 	}
-	if l.answered > n.now()-n.maxTTL && l.answered < d.since {
+	if l.answered > n.now()-shortestDisguise/2 && l.answered < d.since {
 		l.sawThrough, l.lastOld = d, l.answered
 		return
 	}

@@ -24,7 +24,7 @@ func (w *world) start() {
 }
 
 func (w *world) longUptime() time.Duration {
-	return w.between(time.Minute, pick(w.random, 30*time.Minute, 100*day))
+	return w.between(shortestDisguise, pick(w.random, 30*time.Minute, 100*day))
 }
 
 // hire opens a client that runs the workload.

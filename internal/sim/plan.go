@@ -38,7 +38,8 @@ func drawPlan(r random, only []string) plan {
 	}
 	p.ttl = pick(r, p.maxTTL, p.maxTTL, p.maxTTL/2)
 	p.timeout = min(pick(r, 50*ms, 100*ms, 250*ms, time.Second), p.maxTTL/2)
-	p.skew = pick(r, 0, ms, p.maxTTL/8, p.maxTTL/8, time.Hour)
+	nearTheMargin := scale(p.maxTTL-p.timeout, 0.4) // either way
+	p.skew = pick(r, 0, ms, p.maxTTL/8, nearTheMargin, time.Hour)
 	p.duration = r.between(3*time.Second, 8*time.Second)
 	p.think = p.duration * time.Duration(p.clientCount*p.workerCount) / quota
 	for i := range jobs {

@@ -3,11 +3,14 @@ package sim
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/sim/simredis"
 )
 
 // These faults play out schedules that chance seldom finds. They have clients of their own, which other faults
@@ -55,8 +58,18 @@ func (w *world) longerMaxTTL() {
 		return
 	}
 	w.sleep(w.between(4*w.latency, w.ttl))
-	w.restart(w.majority(), startEmpty)
-	w.sleep(w.between(0, w.maxTTL+time.Second))
+	restarted := w.majority()
+	w.restart(restarted, startEmpty)
+	w.sleep(w.between(0, w.maxTTL+2*time.Second))
+	// The survivors turn slow, but three round trips still fit in the half of a round that a witness gets.
+	for _, n := range w.others(restarted) {
+		rival.links[n.index].distance = max(min(w.timeout, scale(w.ttl, 0.9))/14-w.latency, 0)
+	}
+	if w.chance(0.5) { // as if the holder were of a release that records nothing
+		for _, n := range w.nodes {
+			maps.DeleteFunc(n.process.Data, func(key string, _ *simredis.Entry) bool { return strings.HasSuffix(key, "}maxttl") })
+		}
+	}
 	if call := rival.acquire(rival.ctx, rivalOf(r).within(long)); call.err == nil {
 		_ = call.release()
 	}

@@ -20,8 +20,10 @@ const rounding = time.Second
 // A Contact is one identification of a server.
 type Contact struct {
 	script.Identity
-	// Addr is where the process was reached, if that is known.
-	Addr string
+	// Addr is where the process was reached. After a redirect it is only where the request was sent on to,
+	// which may have sent it on again.
+	Addr       string
+	Redirected bool
 	// Generation rises when all the masters of a cluster are new.
 	Generation     int
 	Sent, Received time.Time
@@ -118,7 +120,8 @@ func (t *Tracker) Observe(c Contact, promoted time.Time) Finding {
 		// Its clock has stepped forward, so it may be younger than it says.
 		p.doubted, p.refuted = true, p.refuted || grown > t.atMost(longer)
 	}
-	if c.Note != nil {
+	// A note with no other process in it may only mean that its writer came after the clock was set back.
+	if c.Note != nil && (c.Note.OtherAge >= 0 || c.Uptime >= p.first.Uptime) {
 		p.heed(c)
 	}
 	// After an ordinary restart or failover, the process begins after the last one's last answer.
@@ -160,11 +163,12 @@ func (t *Tracker) locateLocked(c *Contact, claimed time.Duration) (p *process, o
 	if c.Generation > t.generation {
 		t.generation, t.oldCluster = c.Generation, t.last
 	}
-	if p = t.byRunID[c.RunID]; p == nil {
+	p, known := t.byRunID[c.RunID]
+	if !known {
 		p = &process{runID: c.RunID, first: c, since: c.Received.Add(-max(claimed, -rounding))}
 		t.byRunID[c.RunID] = p
 	}
-	if before := t.byAddr[c.Addr]; c.Addr != "" && before != p {
+	if before := t.byAddr[c.Addr]; before != p && !(known && c.Redirected) {
 		t.byAddr[c.Addr], other = p, t.oldCluster
 		if before != nil {
 			other = later(other, before.last)

@@ -63,6 +63,10 @@ func TestAges(t *testing.T) {
 			{at: 0, runID: "a", uptime: 100 * sec, age: 99 * sec},
 			{at: sec, runID: "a", uptime: -3499 * sec, age: 100 * sec, leaves: note(100*sec, none)},
 		},
+		"nor does a newcomer's note of it": {
+			{at: 0, runID: "a", uptime: 100 * sec, age: 99 * sec},
+			{at: sec, runID: "a", uptime: -3499 * sec, note: note(0, none), age: 100 * sec},
+		},
 		"a newcomer counts from its first contact after a step back": {
 			{at: 0, runID: "a", uptime: -3600 * sec, age: -sec, leaves: note(0, none)},
 			{at: 11 * sec, runID: "a", uptime: -3589 * sec, note: note(11*sec, none), age: 10 * sec},
@@ -126,5 +130,24 @@ func TestAClientThatWasSuspendedKeepsItsDoubtsToItself(t *testing.T) {
 				t.Errorf("%s process, %v after a suspend: %+v", runID, awake, got)
 			}
 		}
+	}
+}
+
+func TestARedirectDoesNotHideAReplacement(t *testing.T) {
+	tracker, now := Tracker{Quarantine: 10 * sec}, time.Now()
+	observe := func(runID, addr string, redirected bool) Finding {
+		id := script.Identity{RunID: runID, Uptime: time.Hour}
+		return tracker.Observe(Contact{Identity: id, Addr: addr, Redirected: redirected, Sent: now, Received: now}, time.Time{})
+	}
+	observe("a", "1", false)
+	observe("b", "2", false)
+	if got := observe("a", "2", true); got.Replaced {
+		t.Error("a request that was sent on twice is taken for a replacement")
+	}
+	if got := observe("c", "3", true); got.Replaced {
+		t.Error("a shard that was not used before is taken for a replacement")
+	}
+	if got := observe("d", "2", true); !got.Replaced || got.Age > 0 {
+		t.Errorf("a new process at a known address gave %+v", got)
 	}
 }

@@ -33,6 +33,9 @@ var knownBreaks = []knownBreak{
 	{"quarantined-renewal", []exact.Edit{edit("round.go", "if a.Err == nil || redisnode.IsPermanent(", "if a.Err == nil && r.op.Verb != script.Renew || redisnode.IsPermanent(")}},
 	{"no-restart-quarantine", []exact.Edit{edit("quarantine.go", "{ return roundUp(maxTTL, time.Second) }", "{ return 0 }")}},
 	{"no-promotion-quarantine", []exact.Edit{edit("quarantine.go", "; found.Promoted {", "; false {")}},
+	{"no-replacement-check", []exact.Edit{edit("internal/uptime/uptime.go", "	if other != nil {", "	if false {")}},
+	{"no-witnesses", []exact.Edit{edit("quorum.go", "case t.yes-t.unwitnessed >= quorum:", "case t.yes >= quorum:")}},
+	{"no-ttl-in-refusal", []exact.Edit{edit("round.go", "min(a.LongerTTL(), longestTTL))", "0)")}},
 }
 
 func editsOf(name string) ([]exact.Edit, error) {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
+	"strings"
 	"time"
 
 	"github.com/redlock/redlock/internal/sim"
@@ -15,6 +17,7 @@ import (
 type part struct {
 	First, Next uint64
 	Only        string
+	Commit      string // empty outside a git checkout
 	Compared    int
 	Failed      []uint64
 	Totals      sim.Totals
@@ -56,12 +59,17 @@ func (p *part) failure() error {
 }
 
 func run(s settings) error {
-	p := part{First: s.seed, Next: s.seed, Only: s.only, Totals: sim.Totals{}}
+	commit, _ := exec.Command("git", "describe", "--always", "--dirty").Output()
+	here := strings.TrimSpace(string(commit))
+	p := part{First: s.seed, Next: s.seed, Only: s.only, Commit: here, Totals: sim.Totals{}}
 	if err := loadPart(s.state, &p); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if p.Only != s.only {
 		return fmt.Errorf("%s is of a run with -only %q", s.state, p.Only)
+	}
+	if p.Commit != here {
+		return fmt.Errorf("%s is of commit %s, and this is %s; check that out, or start another file", s.state, p.Commit, here)
 	}
 	var err error
 	if before := p.Totals.Acquisitions(); before < s.acquisitions {
@@ -108,6 +116,9 @@ func addUp(s settings) (failure error) {
 			return err
 		}
 		for j, other := range parts[:i] {
+			if p.Commit != other.Commit {
+				return fmt.Errorf("%s and %s are of different commits", s.files[j], path)
+			}
 			if p.Only == other.Only && p.First < other.Next && other.First < p.Next {
 				return fmt.Errorf("%s and %s have seeds in common", s.files[j], path)
 			}
