@@ -168,7 +168,7 @@ func (t *Tracker) locateLocked(c *Contact, claimed time.Duration) (p *process, o
 		p = &process{runID: c.RunID, first: c, since: c.Received.Add(-max(claimed, -rounding))}
 		t.byRunID[c.RunID] = p
 	}
-	if before := t.byAddr[c.Addr]; before != p && !(known && c.Redirected) {
+	if before := t.byAddr[c.Addr]; before != p && (!known || !c.Redirected) {
 		t.byAddr[c.Addr], other = p, t.oldCluster
 		if before != nil {
 			other = later(other, before.last)
