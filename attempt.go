@@ -47,12 +47,16 @@ func try(w *wait, lock *lockSpec, keys []script.Key, ticket string) (won []*gran
 // rest are rolled back, whatever has become of ctx.
 func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 	d := a.dispatcher
-	if !d.inFlight.TryAcquire(int64(len(a.keys))) {
-		if err := d.inFlight.Acquire(a.waitCtx, int64(len(a.keys))); err != nil {
+	var weight int64
+	for i := range a.keys {
+		weight = addWeight(weight, &a.keys[i])
+	}
+	if !d.inFlight.TryAcquire(weight) {
+		if err := d.inFlight.Acquire(a.waitCtx, weight); err != nil {
 			return nil, err
 		}
 	}
-	defer d.inFlight.Release(int64(len(a.keys)))
+	defer d.inFlight.Release(weight)
 
 	if err := a.awaitMajority(ctx); err != nil {
 		return nil, err

@@ -39,12 +39,12 @@ func TestBoundsCallersWaitTheirTurnUnderLoad(t *testing.T) {
 func TestBoundsAHungNodeQueuesOnlySoMuch(t *testing.T) {
 	onStage(t, func(s *stage) {
 		s.set(manner{delay: time.Second, failure: errDown}, 4)
-		for range maxQueued {
+		for range maxQueued + maxInFlight {
 			s.is("Release", s.acquire("k").Release(), nil)
 		}
 		s.at("the work was done", time.Now(), 0)
 		queued := s.dispatcher.nodes[4].senders[0].queue.Len()
-		if queued < maxQueued || queued > maxQueued+1 {
+		if queued != maxQueued {
 			t.Errorf("%d requests are queued, want the bound of %d", queued, maxQueued)
 		}
 

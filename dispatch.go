@@ -23,26 +23,13 @@ type dispatcher struct {
 	order sync.Mutex
 
 	closing chan struct{} // closed when Close begins; it ends every wait
-	flush   chan struct{} // closed once nothing more will be queued
 	// calls is read-locked by each call that may leave something to release, so that stop can wait
 	// for them before it flushes.
 	calls sync.RWMutex
 }
 
 func newDispatcher(config *config, nodes []*node) *dispatcher {
-	return &dispatcher{
-		config: config, nodes: nodes, inFlight: semaphore.NewWeighted(maxInFlight),
-		closing: make(chan struct{}), flush: make(chan struct{}),
-	}
-}
-
-// start runs the goroutine of each queue in workers.
-func (d *dispatcher) start(workers *sync.WaitGroup) {
-	for _, n := range d.nodes {
-		for _, s := range n.senders {
-			workers.Go(func() { s.queue.Run(d.flush) })
-		}
-	}
+	return &dispatcher{config: config, nodes: nodes, inFlight: semaphore.NewWeighted(maxInFlight), closing: make(chan struct{})}
 }
 
 // stop ends the calls that are under way, and then has the queues send what is left and end.
@@ -50,7 +37,16 @@ func (d *dispatcher) stop() {
 	close(d.closing)
 	d.calls.Lock() // every call has now queued its roll-back
 	defer d.calls.Unlock()
-	close(d.flush)
+	for _, n := range d.nodes {
+		for _, s := range n.senders {
+			s.queue.Stop()
+		}
+	}
+}
+
+// addWeight adds a key to a caller's share of inFlight. One with many long keys takes all of it.
+func addWeight(weight int64, key *script.Key) int64 {
+	return min(weight+int64(key.Weight()), maxInFlight)
 }
 
 func (d *dispatcher) beginCall() { d.calls.RLock() }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 )
 
 const (
-	// maxInFlight is how many keys callers may have in undecided rounds. Further callers wait their
+	// maxInFlight is the weight of the keys that callers may have in undecided rounds. Further callers wait their
 	// turn, so that load alone never fills the queue of a node that keeps up.
 	maxInFlight = 2 * maxKeys
 	// maxQueued is the backlog at which a node refuses requests. Releases are exempt: there is at
@@ -22,6 +23,14 @@ const (
 	maxQueued = 4 * maxInFlight
 	// maxRetries is how many undelivered releases a queue keeps. The keys of the rest expire.
 	maxRetries = 1 << 16
+	// maxLanes is the most connections that carry a queue's batches. With that many, a request waits for a
+	// sixteenth of a round trip at most.
+	maxLanes = 16
+	// roundTripPerLane keeps a server on the same machine to one lane. There the time goes into work and not
+	// into waiting, and overlapping would only make the batches smaller.
+	roundTripPerLane = 250 * time.Microsecond
+	// laneLinger is how long a spare lane keeps its connection.
+	laneLinger = 10 * time.Second
 	// retryPause is the rest between tries of a node that fails.
 	retryPause = 50 * time.Millisecond
 	// jitterAllowance is how late a healthy node's reply may be on a busy machine.
@@ -40,41 +49,68 @@ type node struct {
 	index    int
 	addr     string
 	redis    redisnode.Node
+	judge    redisnode.Judge
 	ttls     *ttlsInUse
 	reporter *reporter
-	senders  []*sender // one for a server; for a cluster, one for each range of slots
+	senders  []*sender     // one for a server; for a cluster, one for each shard that it may have
+	routes   *batch.Routes // of a cluster's slots to its senders; nil for a server
 }
 
-func newNode(config *config, index int, addr string, redis redisnode.Node, clusters *redisnode.Clusters, ttls *ttlsInUse, reporter *reporter) *node {
-	n := &node{config: config, index: index, addr: addr, redis: redis, ttls: ttls, reporter: reporter}
+// newNode returns a node whose goroutines run in workers.
+func newNode(config *config, index int, addr string, redis redisnode.Node, clusters *redisnode.Clusters, ttls *ttlsInUse, reporter *reporter, workers *sync.WaitGroup) *node {
 	q := &quarantine{config: config, node: index, addr: addr, clusters: clusters, ttls: ttls, reporter: reporter}
 	q.tracker.Drift, q.tracker.Quarantine = config.drift, restartQuarantine(config.maxTTL)
-	limits := batch.Limits{Queued: maxQueued, Batch: script.MaxBatch, Retries: maxRetries, Pause: retryPause}
-	for _, link := range redis.Links(q.judge) {
-		s := &sender{node: n, Link: link}
-		s.queue = batch.New(s, limits, config.now.mono)
+	n := &node{config: config, index: index, addr: addr, redis: redis, judge: q.judge, ttls: ttls, reporter: reporter}
+	limits := batch.Limits{
+		Queued: maxQueued, Batch: script.MaxBatch, Retries: maxRetries, Pause: retryPause,
+		Lanes: maxLanes, PerLane: roundTripPerLane, Linger: laneLinger,
+	}
+	for shard := range redis.Shards() {
+		s := &sender{node: n, shard: shard}
+		s.queue = batch.New(s, limits, config.now.mono, workers.Go)
 		n.senders = append(n.senders, s)
+	}
+	if len(n.senders) > 1 {
+		n.routes = batch.NewRoutes(script.Slots, redis.ShardOf)
 	}
 	return n
 }
 
 func (n *node) senderFor(key *script.Key) *sender {
-	return n.senders[key.Slot*len(n.senders)/script.Slots]
+	if n.routes == nil {
+		return n.senders[0]
+	}
+	return n.senders[n.routes.Of(key.Slot)]
 }
 
 // push queues rounds, those of one queue side by side, and calls refuse for each that is not taken.
 func (n *node) push(rounds []*round, refuse func(*round, error)) {
-	if len(rounds) == 1 || len(n.senders) == 1 {
-		n.senderFor(rounds[0].op.Args.Key).queue.Push(rounds, refuse)
+	if n.routes == nil {
+		n.senders[0].queue.Push(rounds, refuse)
 		return
 	}
-	bySender := make(map[*sender][]*round)
-	for _, r := range rounds {
-		s := n.senderFor(r.op.Args.Key)
-		bySender[s] = append(bySender[s], r)
+	refuseRouted := func(r *round, err error) {
+		n.done(r)
+		refuse(r, err)
 	}
-	for _, s := range n.senders {
-		s.queue.Push(bySender[s], refuse)
+	if len(rounds) == 1 {
+		n.senders[n.routes.Enter(rounds[0].op.Args.Key.Slot)].queue.Push(rounds, refuseRouted)
+		return
+	}
+	byShard := make(map[int][]*round)
+	for _, r := range rounds {
+		shard := n.routes.Enter(r.op.Args.Key.Slot)
+		byShard[shard] = append(byShard[shard], r)
+	}
+	for shard, rounds := range byShard {
+		n.senders[shard].queue.Push(rounds, refuseRouted)
+	}
+}
+
+// done notes that a round has left its queue for good.
+func (n *node) done(r *round) {
+	if n.routes != nil {
+		n.routes.Leave(r.op.Args.Key.Slot)
 	}
 }
 
@@ -98,29 +134,26 @@ func (n *node) overdueAfter(key *script.Key) time.Duration {
 	}
 }
 
-// A sender joins one queue of a node to one link: it is the queue's [batch.Handler].
+// A sender is the [batch.Handler] of one queue of a node.
 type sender struct {
-	redisnode.Link
 	node  *node
+	shard int
 	queue *batch.Queue[*round]
 	// roundTrip is how long the last batch took, in nanoseconds: 0 before any, and -1 if it failed.
 	roundTrip atomic.Int64
 	failedAt  atomic.Pointer[time.Time] // when a batch last failed; set before roundTrip says so
-
-	// Scratch space of the queue's goroutine.
-	ops     []*script.Op
-	answers []redisnode.Answer
 }
 
-// Class puts renewals and repairs ahead of the queue, so that no backlog can cost a lease.
-func (*sender) Class(r *round) batch.Class {
+// Traits puts renewals and repairs ahead of the queue, so that no backlog can cost a lease.
+func (*sender) Traits(r *round) batch.Traits {
+	traits := batch.Traits{Key: r.op.Args.Key.Lock, Weight: int32(r.op.Args.Key.Weight())}
 	switch r.op.Verb {
 	case script.Renew, script.Repair:
-		return batch.Urgent
+		traits.Class = batch.Urgent
 	case script.Release:
-		return batch.Cleanup
+		traits.Class = batch.Cleanup
 	}
-	return batch.Ordinary
+	return traits
 }
 
 // Accept notes where a token is going, and keeps its release from the nodes that it never went to.
@@ -135,42 +168,82 @@ func (s *sender) Accept(r *round) error {
 	return nil
 }
 
-// Send sends the requests that still matter, unless an earlier batch has failed.
-func (s *sender) Send(rounds []*round, earlier error) error {
-	start := s.node.now.mono()
-	live, ops := rounds[:0], s.ops[:0]
+func (s *sender) NewLane() batch.Lane[*round] {
+	return &lane{sender: s, Link: s.node.redis.Link(s.shard, s.node.judge)}
+}
+
+func (s *sender) Fail(rounds []*round, err error) {
+	s.fail(s.withoutObsolete(rounds, s.node.now.mono()), false, err)
+}
+
+// A lane sends a sender's batches over one link.
+type lane struct {
+	*sender
+	redisnode.Link
+
+	// Scratch space.
+	ops     []*script.Op
+	answers []redisnode.Answer
+}
+
+func (l *lane) Connect() error {
+	_, err := l.Exchange(nil, nil)
+	return err
+}
+
+// Send sends the requests that still matter.
+func (l *lane) Send(rounds []*round) error {
+	start := l.node.now.mono()
+	if rounds = l.withoutObsolete(rounds, start); len(rounds) == 0 {
+		return nil
+	}
 	for _, r := range rounds {
-		if err := s.obsolete(r, start); err != nil {
+		l.ops = append(l.ops, &r.op)
+	}
+	answers := slices.Grow(l.answers, len(rounds))[:len(rounds)]
+	defer func() {
+		clear(l.ops)
+		clear(answers)
+		l.ops, l.answers = l.ops[:0], answers[:0]
+	}()
+
+	sent, err := l.Exchange(l.ops, answers)
+	end := l.node.now()
+	l.observe(start, end.mono.Sub(start), answers, err)
+	if err != nil {
+		l.fail(rounds, sent, err)
+		return err
+	}
+	for i, r := range rounds {
+		if answers[i].Number > 0 && l.hasStaleProposal(r, end) {
+			answers[i] = redisnode.Failed(errStale)
+		}
+		l.deliver(r, answers[i])
+	}
+	return nil
+}
+
+func (s *sender) withoutObsolete(rounds []*round, now time.Time) []*round {
+	live := rounds[:0]
+	for _, r := range rounds {
+		if err := s.obsolete(r, now); err != nil {
 			s.drop(r, err)
 		} else {
-			live, ops = append(live, r), append(ops, &r.op)
+			live = append(live, r)
 		}
 	}
-	answers := slices.Grow(s.answers[:0], len(live))[:len(live)]
+	return live
+}
 
-	sent, err := false, earlier
-	if err == nil && len(live) > 0 {
-		sent, err = s.Exchange(ops, answers)
-		s.observe(start, answers, err)
-	}
-	end := s.node.now()
-	for i, r := range live {
-		switch {
-		case err == nil && answers[i].Number > 0 && s.hasStaleProposal(r, end):
-			s.deliver(r, redisnode.Failed(errStale))
-		case err == nil:
-			s.deliver(r, answers[i])
-		case sent || r.op.Verb == script.Release:
+// fail ends the rounds of a batch that got no answer. sent says whether it may have run.
+func (s *sender) fail(rounds []*round, sent bool, err error) {
+	for _, r := range rounds {
+		if sent || r.op.Verb == script.Release {
 			s.deliver(r, redisnode.Failed(err))
-		default:
+		} else {
 			s.drop(r, err)
 		}
 	}
-
-	clear(ops)
-	clear(answers)
-	s.ops, s.answers = ops, answers
-	return err
 }
 
 // obsolete says why a request need not be sent after all.
@@ -201,25 +274,25 @@ func (s *sender) drop(r *round, err error) {
 	if r.op.Verb == script.Acquire {
 		r.token.markNotAcquiredOn(s.node.index)
 	}
+	s.node.done(r)
 	r.record(s.node.index, redisnode.Failed(err))
 }
 
 func (s *sender) deliver(r *round, a redisnode.Answer) {
-	switch {
-	case r.op.Verb == script.Acquire && a.Err == nil && a.Number == 0:
+	if r.op.Verb == script.Acquire && a.Err == nil && a.Number == 0 {
 		r.token.markNotAcquiredOn(s.node.index)
 		if ttl := a.LongerTTL(); ttl > 0 {
 			s.node.ttls.refusedFor(ttl)
 		}
-	case r.op.Verb == script.Release && a.Err != nil && !redisnode.IsPermanent(a.Err):
-		s.queue.Retry(r)
+	}
+	if retry := r.op.Verb == script.Release && a.Err != nil && !redisnode.IsPermanent(a.Err); !retry || !s.queue.Retry(r) {
+		s.node.done(r)
 	}
 	r.record(s.node.index, a)
 }
 
-func (s *sender) observe(start time.Time, answers []redisnode.Answer, err error) {
+func (s *sender) observe(start time.Time, took time.Duration, answers []redisnode.Answer, err error) {
 	n := s.node
-	took := n.now.mono().Sub(start)
 	if err == nil {
 		s.roundTrip.Store(int64(max(took, 1)))
 	} else {

@@ -82,15 +82,15 @@ func startClient(config *config, addrs []string, connect func(int, redisnode.Con
 	if config.quarantines {
 		nodeConfig.MaxTTL = roundUp(config.maxTTL, time.Millisecond)
 	}
+	c := &Client{config: config}
 	for i, addr := range addrs {
-		nodes[i] = newNode(config, i, addr, connect(i, nodeConfig), clusters, ttls, reporter)
+		nodes[i] = newNode(config, i, addr, connect(i, nodeConfig), clusters, ttls, reporter, &c.workers)
 	}
-	c := &Client{config: config, dispatcher: newDispatcher(config, nodes)}
+	c.dispatcher = newDispatcher(config, nodes)
 	c.lines = newLines(c.dispatcher)
 	c.keeper = &keeper{config: config, dispatcher: c.dispatcher, lines: c.lines, ttls: ttls, reporter: reporter, kick: make(chan struct{}, 1)}
 	config.env.OnLines(c.lines)
 
-	c.dispatcher.start(&c.workers)
 	c.workers.Go(c.keeper.run)
 	c.close = sync.OnceValue(func() (err error) {
 		c.keeper.close()

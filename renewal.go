@@ -120,10 +120,14 @@ func (k *keeper) applyVerdictLocked(r *renewal, v verdict, now instant) {
 // renewNow renews grants in one round each, outside the schedule, and returns the first failure.
 func (k *keeper) renewNow(ctx context.Context, grants []*grant) error {
 	d := k.dispatcher
-	if err := d.inFlight.Acquire(ctx, int64(len(grants))); err != nil {
+	var weight int64
+	for _, g := range grants {
+		weight = addWeight(weight, g.Key)
+	}
+	if err := d.inFlight.Acquire(ctx, weight); err != nil {
 		return err
 	}
-	defer d.inFlight.Release(int64(len(grants)))
+	defer d.inFlight.Release(weight)
 
 	renewals, rounds := make([]*renewal, len(grants)), make([]*round, len(grants))
 	k.mu.Lock()

@@ -35,7 +35,7 @@ type manner struct {
 
 var errDown = errors.New("down")
 
-// A scriptedNode is a node, and its one link. It has no pub/sub, so waiters poll.
+// A scriptedNode is a node with no pub/sub, so waiters poll.
 type scriptedNode struct {
 	mu      sync.Mutex
 	manner  manner
@@ -43,11 +43,17 @@ type scriptedNode struct {
 	batches int
 }
 
-func (n *scriptedNode) Links(redisnode.Judge) []redisnode.Link { return []redisnode.Link{n} }
-func (*scriptedNode) Servers() ([]redisnode.Server, error)     { return nil, errDown }
-func (*scriptedNode) Close() error                             { return nil }
-func (*scriptedNode) Idle() <-chan time.Time                   { return nil }
-func (*scriptedNode) HangUp()                                  {}
+func (*scriptedNode) Shards() int                                { return 1 }
+func (*scriptedNode) ShardOf(int) int                            { return 0 }
+func (n *scriptedNode) Link(int, redisnode.Judge) redisnode.Link { return scriptedLink{n} }
+func (*scriptedNode) Servers() ([]redisnode.Server, error)       { return nil, errDown }
+func (*scriptedNode) Close() error                               { return nil }
+
+// A scriptedLink claims to be fast whatever its delay, so it has one batch in flight.
+type scriptedLink struct{ *scriptedNode }
+
+func (scriptedLink) RoundTrip() time.Duration { return 1 }
+func (scriptedLink) Close()                   {}
 
 func (*scriptedNode) Subscribe(ctx context.Context, _ string, _ func(), _ func(string)) error {
 	<-ctx.Done()

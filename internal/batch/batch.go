@@ -1,11 +1,11 @@
-// Package batch is an ordered, bounded queue of requests to one destination, and the loop that sends
-// them in batches. Whatever arrives while one batch is under way makes up the next, so batching adds
-// no delay. It knows nothing of what the requests mean.
+// Package batch is a bounded queue of requests to one destination, which it sends in batches. Whatever
+// arrives while no batch can leave makes up the next, so batching adds no delay. On a slow link several
+// batches are in flight at once, each in a lane, but never two with requests for the same key. So the
+// requests for a key arrive in order. The package knows nothing of what the requests mean.
 package batch
 
 import (
 	"errors"
-	"slices"
 	"sync"
 	"time"
 )
@@ -30,27 +30,44 @@ const (
 	Urgent
 )
 
-// A Handler gives requests their meaning. Class and Accept run inside Push, with the queue's mutex
-// held. The rest run on the goroutine of Run.
+// Traits are what a queue knows of a request.
+type Traits struct {
+	Key    string
+	Weight int32 // its share of [Limits.Batch]
+	Class  Class
+}
+
+// A Handler gives requests their meaning. Traits and Accept run with the queue's mutex held.
 type Handler[T any] interface {
-	Class(request T) Class
+	Traits(request T) Traits
 	// Accept has the last word on a request for which there is room.
 	Accept(request T) error
+	NewLane() Lane[T]
+	// Fail ends requests that are not sent, because a batch ahead of them has failed with err.
+	Fail(requests []T, err error)
+}
+
+// A Lane carries one batch at a time. It has a goroutine of its own, which calls all its methods.
+type Lane[T any] interface {
+	// Connect prepares a further lane, so that no request has to wait for that.
+	Connect() error
 	// Send delivers a batch, which it may reorder or overwrite but not keep, and returns an error if
-	// the destination did not answer. If earlier is not nil, the batch before has just failed with it,
-	// and Send should fail this one without waiting for the destination again.
-	Send(batch []T, earlier error) error
-	// Idle fires when the handler wants HangUp to be called. It may be nil.
-	Idle() <-chan time.Time
-	HangUp()
+	// the destination did not answer.
+	Send(batch []T) error
+	// RoundTrip is the least that an exchange has taken lately, or 0 if the lane is not connected.
+	RoundTrip() time.Duration
+	Close()
 }
 
 // Limits are the bounds of a queue.
 type Limits struct {
-	Queued  int           // requests that wait, and as many urgent ones
-	Batch   int           // requests in a batch, and as many urgent ones
+	Queued  int           // ordinary requests that wait, and as many urgent ones
+	Batch   int32         // the weight of a batch, and as much again of urgent requests
 	Retries int           // requests kept by Retry
 	Pause   time.Duration // the rest after a failure, and before a retry
+	Lanes   int
+	PerLane time.Duration // the round trip that earns one lane; a faster link is better off with larger batches
+	Linger  time.Duration // how long a further lane stays without work
 }
 
 // A Queue holds the requests for one destination.
@@ -58,23 +75,25 @@ type Queue[T any] struct {
 	handler Handler[T]
 	limits  Limits
 	now     func() time.Time
-	kick    chan struct{}
+	spawn   func(func())
 
-	mu      sync.Mutex
-	waiting []T  // guarded by mu
-	urgent  []T  // guarded by mu
-	stopped bool // guarded by mu
-
-	// Owned by the goroutine of Run.
-	retries []T // oldest first
-	retryAt time.Time
-	spare   []T // an emptied slice, to become waiting
-	batch   []T
+	// mu guards what follows, and the lanes' fields.
+	mu sync.Mutex
+	// Batches are filled in this order. Retries go before the others: a later request may depend on them.
+	urgent, due, waiting list[T]
+	passed               bool       // the last batch had only urgent requests, and passed a full one
+	retries              []entry[T] // oldest first; they become due at retryAt
+	retryAt              time.Time
+	restUntil            time.Time // zero unless the destination has just failed
+	stopped              bool
+	timer                *time.Timer // calls a lane when only time keeps a batch from leaving
+	timerAt              time.Time
+	traffic[T]
 }
 
-// New returns an empty queue. Nothing is sent until Run is called.
-func New[T any](handler Handler[T], limits Limits, now func() time.Time) *Queue[T] {
-	return &Queue[T]{handler: handler, limits: limits, now: now, kick: make(chan struct{}, 1)}
+// New returns an empty queue. It runs each lane with spawn, and starts none before the first request.
+func New[T any](handler Handler[T], limits Limits, now func() time.Time, spawn func(func())) *Queue[T] {
+	return &Queue[T]{handler: handler, limits: limits, now: now, spawn: spawn}
 }
 
 // Push queues requests side by side, so that they leave in one batch if they fit. It never blocks
@@ -87,130 +106,131 @@ func (q *Queue[T]) Push(requests []T, refuse func(T, error)) {
 			refuse(request, err)
 		}
 	}
+	q.callLaneLocked()
 }
 
 func (q *Queue[T]) pushLocked(request T) error {
-	class, list := q.handler.Class(request), &q.waiting
-	if class == Urgent {
+	traits, list := q.handler.Traits(request), &q.waiting
+	if traits.Class == Urgent {
 		list = &q.urgent
 	}
 	switch {
 	case q.stopped:
 		return ErrStopped
-	case class != Cleanup && len(*list) >= q.limits.Queued:
+	case traits.Class != Cleanup && list.bounded >= q.limits.Queued:
 		return ErrFull
 	}
 	if err := q.handler.Accept(request); err != nil {
 		return err
 	}
-	if *list = append(*list, request); len(*list) == 1 {
-		q.wake()
-	}
+	list.add(entry[T]{request, traits})
 	return nil
 }
 
-func (q *Queue[T]) wake() {
-	select {
-	case q.kick <- struct{}{}:
-	default:
-	}
-}
-
-// Len returns how many requests wait, urgent ones and retries aside.
+// Len returns how many ordinary requests wait.
 func (q *Queue[T]) Len() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.waiting)
+	return q.waiting.bounded
 }
 
-// Retry has a request sent again after the pause, unless too many wait for that already. Only the
-// handler's Send may call it.
-func (q *Queue[T]) Retry(request T) {
+// Retry has a request sent again after the pause, and reports whether there was room for it. Only Send
+// and Fail may call it.
+func (q *Queue[T]) Retry(request T) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.stopped || len(q.retries)+len(q.due.entries) >= q.limits.Retries {
+		return false
+	}
 	if len(q.retries) == 0 {
 		q.retryAt = q.now().Add(q.limits.Pause)
 	}
-	if len(q.retries) < q.limits.Retries {
-		q.retries = append(q.retries, request)
-	}
+	q.retries = append(q.retries, entry[T]{request, q.handler.Traits(request)})
+	return true
 }
 
-// Run sends until stop is closed, and then once more, to flush what is left.
-func (q *Queue[T]) Run(stop <-chan struct{}) {
-	defer q.handler.HangUp()
-	pause := time.NewTimer(q.limits.Pause)
-	defer pause.Stop()
-	for kick, paused := q.kick, (<-chan time.Time)(nil); ; {
-		select {
-		case <-kick:
-		case <-paused:
-		case <-q.handler.Idle():
-			q.handler.HangUp()
-			continue
-		case <-stop:
-			q.drain(true)
-			return
-		}
-		kick, paused = q.kick, nil
-		if !q.drain(false) {
-			kick = nil // requests gather while the destination rests
-		}
-		if kick == nil || len(q.retries) > 0 {
-			pause.Reset(q.retryAt.Sub(q.now()))
-			paused = pause.C
-		}
-	}
-}
-
-// drain sends all that is queued, and reports whether the destination answered.
-func (q *Queue[T]) drain(last bool) bool {
-	q.mu.Lock()
-	taken := q.waiting
-	q.waiting, q.stopped = q.spare, last
-	q.mu.Unlock()
-
-	// Retries go first: they are older, and a later request may depend on them.
-	work := taken
-	if len(q.retries) > 0 && (last || !q.now().Before(q.retryAt)) {
-		work, q.retries = slices.Concat(q.retries, taken), nil
-	}
-	var err error
-	for more := true; more; more = len(work) > 0 {
-		n := min(len(work), q.limits.Batch)
-		q.takeUrgent()
-		// Replies come when the whole batch has run, so urgent requests do not travel with a full one.
-		if len(q.batch) > 0 && n == q.limits.Batch {
-			err = q.sendBatch(err)
-		}
-		q.batch = append(q.batch, work[:n]...)
-		err = q.sendBatch(err)
-		work = work[n:]
-	}
-
-	clear(taken)
-	q.spare = nil
-	if cap(taken) <= q.limits.Queued {
-		q.spare = taken[:0]
-	}
-	if err != nil {
-		q.retryAt = q.now().Add(q.limits.Pause)
-	}
-	return err == nil
-}
-
-func (q *Queue[T]) sendBatch(earlier error) error {
-	err := q.handler.Send(q.batch, earlier)
-	clear(q.batch)
-	q.batch = q.batch[:0]
-	return err
-}
-
-// takeUrgent starts a batch with the urgent requests, up to a batch's worth.
-func (q *Queue[T]) takeUrgent() {
+// Stop refuses further requests. The lanes send what is left at once, retries too, and end.
+func (q *Queue[T]) Stop() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	n := min(len(q.urgent), q.limits.Batch)
-	q.batch = append(q.batch, q.urgent[:n]...)
-	if q.urgent = slices.Delete(q.urgent, 0, n); len(q.urgent) > 0 {
-		q.wake()
+	q.stopped, q.restUntil, q.retryAt = true, time.Time{}, time.Time{}
+	if q.timer != nil {
+		q.timer.Stop()
 	}
+	q.callLaneLocked()
+	for len(q.idle) > 0 {
+		q.wakeLocked()
+	}
+}
+
+// isReadyLocked reports whether a batch may leave now. If one is only waiting for its time, it sets the timer.
+func (q *Queue[T]) isReadyLocked() bool {
+	if !q.hasRoomLocked() || !q.hasComeLocked(&q.restUntil) {
+		return false
+	}
+	if len(q.retries) > 0 && q.hasComeLocked(&q.retryAt) {
+		for _, e := range q.retries {
+			q.due.add(e)
+		}
+		q.retries = nil
+	}
+	if !q.urgent.hasFree(q.busy) && !q.due.hasFree(q.busy) && !q.waiting.hasFree(q.busy) {
+		return false
+	}
+	turn := q.nextTurnLocked()
+	return q.hasComeLocked(&turn)
+}
+
+// hasComeLocked reports whether a time has come, and then zeroes it. Otherwise it has a lane called by then.
+func (q *Queue[T]) hasComeLocked(t *time.Time) bool {
+	if t.IsZero() {
+		return true
+	}
+	left := t.Sub(q.now())
+	switch {
+	case left <= 0:
+		*t = time.Time{}
+		return true
+	case q.timer == nil:
+		q.timer, q.timerAt = time.AfterFunc(left, q.onTimer), *t
+	case q.timerAt.IsZero() || t.Before(q.timerAt):
+		q.timer.Reset(left)
+		q.timerAt = *t
+	}
+	return false
+}
+
+func (q *Queue[T]) onTimer() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.timerAt = time.Time{}
+	q.callLaneLocked()
+}
+
+// fillLocked gives a lane the requests that leave next, if any.
+func (q *Queue[T]) fillLocked(l *lane[T]) {
+	// Replies come when the whole batch has run, so urgent requests do not travel with a full one.
+	// They take turns with it.
+	full := q.due.weight+q.waiting.weight >= int(q.limits.Batch)
+	if !full || !q.passed {
+		q.urgent.take(&l.cargo, q.limits.Batch, q.busy)
+	}
+	if q.passed = full && len(l.requests) > 0; !q.passed {
+		q.waiting.take(&l.cargo, q.due.take(&l.cargo, q.limits.Batch, q.busy), q.busy)
+	}
+	l.leftBehind = len(q.due.entries) + len(q.waiting.entries)
+}
+
+// rest follows the failure of a lane's batch. It returns the requests that did not fit in that batch, which
+// fail with it: one by one, a long backlog would take many timeouts to get through.
+func (q *Queue[T]) rest(l *lane[T]) (failed []T) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.dismissOthersLocked(l)
+	if q.stopped {
+		return q.waiting.drop(q.due.drop(q.urgent.drop(nil, everything), everything), everything)
+	}
+	q.restUntil = q.now().Add(q.limits.Pause)
+	failed = q.due.drop(nil, l.leftBehind)
+	return q.waiting.drop(failed, l.leftBehind-len(failed))
 }

@@ -11,59 +11,105 @@ import (
 	"time"
 )
 
-const roundTrip, pause = 10 * time.Millisecond, 50 * time.Millisecond
+const roundTrip, pause, linger = 10 * time.Millisecond, 50 * time.Millisecond, 10 * time.Second
 
 var errDown = errors.New("down")
 
 // A destination takes requests whose first letter is their class: u for urgent, c for cleanup, and
-// any other for ordinary. While it is down, it asks for cleanups to be retried.
+// any other for ordinary. A request is its own key, or has it after a colon. One with a "!" weighs a whole
+// batch. While the destination is down, it asks for cleanups to be retried.
 type destination struct {
 	*Queue[string]
 	t     *testing.T
 	start time.Time
 	stop  func()
 
-	mu   sync.Mutex
-	down bool
-	log  []string
+	mu        sync.Mutex
+	down      bool
+	takesLane bool
+	log       []string
+	lanes     int
+	opened    int
 }
 
+// withDestination has a link that earns one lane.
 func withDestination(t *testing.T, story func(*destination)) {
+	withLimits(t, Limits{Queued: 3, Batch: 2, Retries: 2, Lanes: 4, PerLane: roundTrip}, story)
+}
+
+func withLimits(t *testing.T, limits Limits, story func(*destination)) {
 	synctest.Test(t, func(t *testing.T) {
-		d := &destination{t: t, start: time.Now()}
-		d.Queue = New(d, Limits{Queued: 3, Batch: 2, Retries: 2, Pause: pause}, time.Now)
+		d := &destination{t: t, start: time.Now(), takesLane: true}
 		var running sync.WaitGroup
-		stop := make(chan struct{})
-		running.Go(func() { d.Run(stop) })
-		d.stop = sync.OnceFunc(func() { close(stop); running.Wait() })
+		limits.Pause, limits.Linger = pause, linger
+		d.Queue = New(d, limits, time.Now, running.Go)
+		d.stop = func() { d.Stop(); running.Wait() }
 		defer d.stop()
 		story(d)
 	})
 }
 
-func (*destination) Class(request string) Class {
-	return map[byte]Class{'u': Urgent, 'c': Cleanup}[request[0]]
-}
-func (*destination) Accept(string) error    { return nil }
-func (*destination) Idle() <-chan time.Time { return nil }
-func (*destination) HangUp()                {}
-
-func (d *destination) Send(batch []string, err error) error {
-	if err == nil && len(batch) > 0 {
-		d.mu.Lock()
-		d.log = append(d.log, fmt.Sprint(time.Since(d.start), batch))
-		if d.down {
-			err = errDown
-		}
-		d.mu.Unlock()
-		time.Sleep(roundTrip)
+func (*destination) Traits(request string) Traits {
+	traits := Traits{Key: request[strings.Index(request, ":")+1:], Weight: 1, Class: map[byte]Class{'u': Urgent, 'c': Cleanup}[request[0]]}
+	if strings.Contains(request, "!") {
+		traits.Weight = 100
 	}
-	for _, request := range batch {
-		if err != nil && d.Class(request) == Cleanup {
+	return traits
+}
+
+func (*destination) Accept(string) error { return nil }
+
+func (d *destination) Fail(requests []string, _ error) {
+	for _, request := range requests {
+		if d.Traits(request).Class == Cleanup {
 			d.Retry(request)
 		}
 	}
-	return err
+}
+
+func (d *destination) NewLane() Lane[string] {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.lanes++
+	d.opened++
+	return &testLane{destination: d}
+}
+
+type testLane struct {
+	*destination
+	roundTrip time.Duration
+}
+
+func (l *testLane) RoundTrip() time.Duration { return l.roundTrip }
+
+func (l *testLane) Close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lanes--
+}
+
+func (l *testLane) Connect() error {
+	time.Sleep(3 * roundTrip)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.roundTrip = roundTrip; !l.takesLane {
+		return errDown
+	}
+	return nil
+}
+
+func (l *testLane) Send(batch []string) error {
+	l.mu.Lock()
+	l.log = append(l.log, fmt.Sprint(time.Since(l.start), batch))
+	down := l.down
+	l.mu.Unlock()
+	time.Sleep(roundTrip)
+	if l.roundTrip = roundTrip; down {
+		l.roundTrip = 0
+		l.Fail(batch, errDown)
+		return errDown
+	}
+	return nil
 }
 
 func (d *destination) setDown(down bool) {
@@ -96,12 +142,22 @@ func (d *destination) wantBatches(want ...string) {
 	}
 }
 
+func (d *destination) countLanes() (open, opened int) {
+	synctest.Wait()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.lanes, d.opened
+}
+
 func TestWhatArrivesDuringABatchMakesUpTheNext(t *testing.T) {
 	withDestination(t, func(d *destination) {
 		d.mustPush("1")
 		d.mustPush("2")
 		d.mustPush("3 4")
 		d.wantBatches("0s [1]", "10ms [2 3]", "20ms [4]")
+		if _, opened := d.countLanes(); opened != 1 {
+			t.Errorf("a fast link had %d lanes", opened)
+		}
 	})
 }
 
@@ -117,6 +173,20 @@ func TestAnUrgentRequestDoesNotTravelWithAFullBatch(t *testing.T) {
 	withDestination(t, func(d *destination) {
 		d.mustPush("1 2 u1")
 		d.wantBatches("0s [u1]", "10ms [1 2]")
+	})
+}
+
+func TestABatchEndsWithTheRequestThatFillsIt(t *testing.T) {
+	withDestination(t, func(d *destination) {
+		d.mustPush("1! 2 3!")
+		d.wantBatches("0s [1!]", "10ms [2 3!]")
+	})
+}
+
+func TestABacklogOfCleanupsKeepsNoRequestOut(t *testing.T) {
+	withDestination(t, func(d *destination) {
+		d.mustPush("c1 c2 c3 c4 1")
+		d.wantBatches("0s [c1 c2]", "10ms [c3 c4]", "20ms [1]")
 	})
 }
 

@@ -28,7 +28,7 @@ func Open(a Address, config Config) Node {
 	} else {
 		rdb.AddHook(containing{})
 	}
-	return newNode(rdb, config, rdb.Close)
+	return newNode(rdb, config, true)
 }
 
 var (

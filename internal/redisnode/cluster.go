@@ -2,86 +2,236 @@ package redisnode
 
 import (
 	"context"
+	"errors"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlock/redlock/internal/script"
 )
 
-// clusterLinks splits a cluster's slots into ranges, so that a hung shard stalls few others.
-const clusterLinks = 16
+const (
+	// maxShards is how many shards have a queue to themselves. Any more share those.
+	maxShards = 256
+	// layoutLife is how long a layout is trusted. Making one takes a few milliseconds.
+	layoutLife = 5 * time.Second
+)
 
 // A clusterNode is a whole Redis Cluster, which has one vote.
 type clusterNode struct {
 	base
-	redis *redis.ClusterClient
+	users *redis.ClusterClient
+	// mapper has the map of the slots. It is a client of the library's own, since go-redis loads the map
+	// through a client's pools, unless users has another source or is the library's already.
+	mapper *redis.ClusterClient
+	hasMap atomic.Bool // so that looking in it does no I/O
 
-	mu          sync.Mutex
-	masters     map[string]bool // by address, when one that was not among them last answered
-	generations int
+	mu      sync.Mutex
+	numbers map[string]int // of the shards, by address
+	addrs   [maxShards]string
+	layout  *layout
 }
 
-func (n *clusterNode) Links(judge Judge) []Link {
-	links := make([]Link, clusterLinks)
-	for i := range links {
-		links[i] = &clusterLink{clusterNode: n, judge: judge, encoder: script.NewEncoder(n.Prefix, n.MaxTTL)}
+// A layout is the masters of a cluster, at one time.
+type layout struct {
+	masters map[string]master // by address
+	made    time.Time
+	// generation rises when none of the masters of the layout before is left: the cluster as a whole has been replaced.
+	generation int
+}
+
+type master struct {
+	endpoint
+	home int // its lowest slot, where it has its records
+}
+
+func newClusterNode(b base, users *redis.ClusterClient, isOwn bool) *clusterNode {
+	n := &clusterNode{base: b, users: users, mapper: users, numbers: make(map[string]int)}
+	if o := users.Options(); o.ClusterSlots == nil && !isOwn {
+		n.mapper = redis.NewClusterClient(&redis.ClusterOptions{
+			Addrs: o.Addrs, NewClient: o.NewClient, Dialer: o.Dialer, TLSConfig: o.TLSConfig, OnConnect: o.OnConnect,
+			ClientName: o.ClientName, Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
+			CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
+			StreamingCredentialsProvider: o.StreamingCredentialsProvider, OTelRecorder: o.OTelRecorder,
+			ConnMaxLifetime: o.ConnMaxLifetime, ConnMaxLifetimeJitter: o.ConnMaxLifetimeJitter,
+			ClusterStateReloadInterval: o.ClusterStateReloadInterval, DialTimeout: o.DialTimeout,
+
+			Protocol: 2, DisableIdentity: true, DisableRoutingPolicies: true,
+			PoolSize: 2, PipelinePoolSize: -1, DialerRetries: 1, ReadTimeout: n.Timeout,
+		})
+		n.mapper.OnNewNode(func(shard *redis.Client) { shard.AddHook(containing{}) })
 	}
-	return links
+	return n
+}
+
+func (n *clusterNode) Close() error {
+	if n.mapper != n.users {
+		_ = n.mapper.Close()
+	}
+	return n.closeClient()
+}
+
+func (*clusterNode) Shards() int { return maxShards }
+
+func (n *clusterNode) ShardOf(slot int) int {
+	if !n.hasMap.Load() {
+		return 0
+	}
+	shard, err := n.masterOf(context.Background(), slot)
+	if err != nil {
+		return 0
+	}
+	return n.numberOf(shard.Options().Addr)
+}
+
+func (n *clusterNode) numberOf(addr string) int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	number, known := n.numbers[addr]
+	if !known {
+		number = len(n.numbers) % maxShards
+		n.numbers[addr], n.addrs[number] = number, addr
+	}
+	return number
+}
+
+func (n *clusterNode) addrOf(number int) string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.addrs[number]
+}
+
+func (n *clusterNode) Link(shard int, judge Judge) Link {
+	return &clusterLink{clusterNode: n, shard: shard, judge: judge, wires: make(map[string]*wire)}
 }
 
 // Servers lists the shards' masters. Under a prefix with a hash tag, that is a single one.
 func (n *clusterNode) Servers() (servers []Server, _ error) {
-	ctx, cancel := context.WithTimeout(context.Background(), n.Timeout)
-	defer cancel()
+	if err := n.loadMap(); err != nil {
+		return nil, err
+	}
 	shards := make(map[*redis.Client][]int)
 	for _, slot := range script.SlotsUnder(n.Prefix) {
-		shard, err := n.masterFor(ctx, script.FenceKey(n.Prefix, slot))
+		shard, err := n.masterOf(context.Background(), slot)
 		if err != nil {
 			return nil, classify(err)
 		}
 		shards[shard] = append(shards[shard], slot)
 	}
 	for shard, slots := range shards {
-		s := subject{Config: &n.Config, redis: shard, slots: slots, isShard: true}
-		servers = append(servers, Server{shard.Options().Addr, script.ProbeName(slots[0]), s.describe})
+		s := subject{Config: &n.Config, endpoint: endpoint{shard, shard.Options().Addr}, slots: slots, isShard: true}
+		servers = append(servers, Server{s.addr, script.ProbeName(slots[0]), s.describe})
 	}
 	slices.SortFunc(servers, func(a, b Server) int { return strings.Compare(a.Addr, b.Addr) })
 	return servers, nil
 }
 
-// generation returns a number that rises when a shard answers at a new address, and none of the masters
-// that the cluster had before is left: the cluster as a whole has been replaced.
-func (n *clusterNode) generation(ctx context.Context, call *slotCall) int {
-	n.mu.Lock()
-	generation, known := n.generations, call.redirected || n.masters[call.addr]
-	n.mu.Unlock()
-	if known {
-		return generation
+// loadMap sees that go-redis has a map of the slots.
+func (n *clusterNode) loadMap() error {
+	if n.hasMap.Load() {
+		return nil
 	}
-	masters := map[string]bool{call.addr: true}
-	for slot := range script.Slots {
-		shard, err := n.masterFor(ctx, script.FenceKey("", slot))
-		if err != nil {
-			return generation
+	if n.ownerHasClosed() {
+		return Permanent(redis.ErrClosed)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), n.Timeout)
+	defer cancel()
+	if _, err := n.masterOf(ctx, 0); err != nil && !errors.Is(err, redis.ErrClusterTopologyUnhealthy) {
+		if ctx.Err() != nil {
+			n.mapper.ReloadState(ctx) // which goes on for as long as slow credentials or seeds need
 		}
-		masters[shard.Options().Addr] = true
+		return classify(err)
+	}
+	n.hasMap.Store(true)
+	return nil
+}
+
+// ownerHasClosed reports whether the user has closed a client that has no map. One that has shows it in each shard.
+func (n *clusterNode) ownerHasClosed() bool {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	_, err := masterIn(ended, n.users, 0)
+	return errors.Is(err, redis.ErrClosed)
+}
+
+func (n *clusterNode) masterOf(ctx context.Context, slot int) (*redis.Client, error) {
+	return masterIn(ctx, n.mapper, slot)
+}
+
+// masterIn looks in a client's map of the slots, which it may have to load first.
+func masterIn(ctx context.Context, cluster *redis.ClusterClient, slot int) (_ *redis.Client, err error) {
+	defer contain(&err)
+	return cluster.MasterForKey(ctx, script.KeyIn(slot))
+}
+
+// locate returns a shard as the user's client has it, so that the hooks on its shards apply, and so that
+// closing it shows. The settings are the same without, so it does not wait for long.
+func (n *clusterNode) locate(ctx context.Context, shard endpoint) endpoint {
+	m, isMapped := n.layoutWith(shard.addr).masters[shard.addr]
+	if !isMapped {
+		return shard
+	}
+	ctx, cancel := context.WithTimeout(ctx, n.Timeout/4)
+	defer cancel()
+	if users, err := masterIn(ctx, n.users, m.home); err == nil && users.Options().Addr == m.addr {
+		return endpoint{users, m.addr}
+	}
+	return m.endpoint
+}
+
+// layoutWith returns a recent layout, which has the master at addr unless the map lacks it too.
+func (n *clusterNode) layoutWith(addr string) *layout {
+	n.mu.Lock()
+	old := n.layout
+	n.mu.Unlock()
+	if old != nil {
+		// An address that the map lacks is no reason for a new layout in every batch.
+		if age := n.now().Sub(old.made); age < script.SessionLength || age < layoutLife && old.masters[addr].redis != nil {
+			return old
+		}
+	}
+	fresh := &layout{masters: make(map[string]master), made: n.now()}
+	var last *redis.Client
+	for slot := range script.Slots {
+		if shard, err := n.masterOf(context.Background(), slot); err == nil && shard != last {
+			if addr := shard.Options().Addr; fresh.masters[addr].redis == nil {
+				fresh.masters[addr] = master{endpoint{shard, addr}, slot}
+			}
+			last = shard
+		}
 	}
 
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.masters != nil && !slices.ContainsFunc(slices.Collect(maps.Keys(masters)), func(addr string) bool { return n.masters[addr] }) {
-		n.generations++
+	if old = n.layout; old != nil {
+		if len(fresh.masters) == 0 {
+			return old
+		}
+		fresh.generation = old.generation
+		if !slices.ContainsFunc(slices.Collect(maps.Keys(old.masters)), func(addr string) bool { return fresh.masters[addr].redis != nil }) {
+			fresh.generation++
+		}
 	}
-	n.masters = masters
-	return n.generations
+	n.layout = fresh
+	return fresh
 }
 
-// masterFor looks in go-redis's map of the slots, which it may have to load first.
-func (n *clusterNode) masterFor(ctx context.Context, key string) (_ *redis.Client, err error) {
-	defer contain(&err)
-	return n.redis.MasterForKey(ctx, key)
+// redirected returns the endpoint that a shard has named. The user's client may reach it at another address.
+func (n *clusterNode) redirected(from endpoint, named string) endpoint {
+	if host, port, _ := net.SplitHostPort(named); host == "" { // the host of the shard that said so
+		host, _, _ = net.SplitHostPort(from.addr)
+		named = net.JoinHostPort(host, port)
+	}
+	for _, m := range n.layoutWith(named).masters {
+		if m.redis.NodeAddress() == named {
+			return m.endpoint
+		}
+	}
+	return endpoint{from.redis, named}
 }

@@ -1,7 +1,10 @@
 package redisnode
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,183 +14,189 @@ import (
 	"github.com/redlock/redlock/internal/uptime"
 )
 
-// A clusterLink reaches a Redis Cluster, with one script call for each slot in a batch. Any call
-// may be redirected, so each one identifies the shard that ran it.
+// maxRedirects is how often a request follows a shard's word that another has its slot.
+const maxRedirects = 2
+
+var errMoving = errors.New("TRYAGAIN the key's slot is being moved")
+
+// redirect returns where a shard has sent a call that it did not run, because another has its slot.
+func redirect(err error) (addr string, redirected bool) {
+	if addr, moved := redis.IsMovedError(err); moved {
+		return addr, true
+	}
+	return redis.IsAskError(err)
+}
+
+// isMoving reports whether a call did not run because its slot is elsewhere, or on its way.
+func isMoving(err error) bool {
+	_, redirected := redirect(err)
+	return redirected || redis.IsTryAgainError(err)
+}
+
+// A clusterLink carries the batches of one shard's queue. It sends each request to wherever its slot is by
+// then, so it has a wire to other shards too, for a while after the first batch or a move.
 type clusterLink struct {
 	*clusterNode
-	judge   Judge
-	encoder script.Encoder
+	shard int
+	judge Judge
+	wires map[string]*wire // by address
+	last  *wire
 }
 
-func (*clusterLink) Idle() <-chan time.Time { return nil }
-func (*clusterLink) HangUp()                {}
-
-// A slotCall is the part of a batch that falls in one slot.
-type slotCall struct {
-	ops        []*script.Op
-	positions  []int // of ops in the batch
-	cmd        singleShot
-	addr       string // of the shard that ran it, or that it was redirected to
-	redirected bool
+// A parcel is the part of a batch that goes to one shard.
+type parcel struct {
+	to        endpoint
+	positions []int // in the batch
+	sent      bool
+	err       error
 }
 
-func (c *slotCall) key() *script.Key { return c.ops[0].Args.Key }
+// addTo puts a position in the parcel for an endpoint.
+func addTo(parcels []parcel, to endpoint, position int) []parcel {
+	i := slices.IndexFunc(parcels, func(p parcel) bool { return p.to.addr == to.addr })
+	if i < 0 {
+		i, parcels = len(parcels), append(parcels, parcel{to: to})
+	}
+	parcels[i].positions = append(parcels[i].positions, position)
+	return parcels
+}
+
+func (l *clusterLink) RoundTrip() time.Duration {
+	if l.last == nil {
+		return 0
+	}
+	return l.last.RoundTrip()
+}
+
+func (l *clusterLink) Close() {
+	for _, w := range l.wires {
+		w.Close()
+	}
+}
 
 func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer) (sent bool, err error) {
-	var calls []*slotCall
-	bySlot := make(map[int]*slotCall)
-	for i, op := range ops {
-		call := bySlot[op.Args.Key.Slot]
-		if call == nil {
-			call = &slotCall{}
-			bySlot[op.Args.Key.Slot] = call
-			calls = append(calls, call)
+	if err := l.loadMap(); err != nil {
+		return false, err
+	}
+	if len(ops) == 0 {
+		addr := l.addrOf(l.shard)
+		if m := l.layoutWith(addr).masters[addr]; m.redis != nil {
+			return l.wireTo(m.endpoint, m.home).Exchange(nil, nil)
 		}
-		call.ops, call.positions = append(call.ops, op), append(call.positions, i)
+		return false, errMoving
 	}
 
-	ctx, cancel := context.WithTimeout(context.Background(), l.Timeout)
-	defer cancel()
-	start := l.now()
-	l.eval(ctx, calls, script.Identification{Identify: true, Announce: l.Announces()})
-	end, wall := l.Now()
-
-	anyAnswered := false
-	var notes []*slotCall
-	for _, call := range calls {
-		var entries []any
-		var identity any
-		if entries, identity, err = call.cmd.split(len(call.ops)); err != nil {
-			// A hung master sends no redirect, so go-redis would take a minute to find its successor.
-			l.redis.ReloadState(ctx)
-			for _, position := range call.positions {
-				answers[position] = Failed(err)
-			}
+	var parcels []parcel
+	for i, op := range ops {
+		shard, mapErr := l.masterOf(context.Background(), op.Args.Key.Slot)
+		if mapErr != nil {
+			err = classify(mapErr)
+			answers[i] = Failed(err)
 			continue
 		}
-		anyAnswered = true
-		id, slot := script.ParseIdentity(identity), call.key().Slot
-		contact := uptime.Contact{Identity: id, Addr: call.addr, Redirected: call.redirected, Generation: l.generation(ctx, call), Sent: start, Received: end, Wall: wall}
-		eligibility, note := l.judge(contact, func() script.Reply { return l.promotionAge(ctx, slot, id) })
-		if note != nil {
-			notes = append(notes, &slotCall{ops: []*script.Op{script.LeaveNote(l.Prefix, slot, id.RunID, *note)}})
-		}
-		for i, entry := range entries {
-			answers[call.positions[i]] = parseAnswer(entry, eligibility)
-		}
+		parcels = addTo(parcels, endpoint{shard, shard.Options().Addr}, i)
 	}
-	l.eval(ctx, notes, script.Identification{}) // one that fails is left again by the next call
-	if anyAnswered {
+	isAnswered, isStale := false, err != nil
+	for hop := 0; len(parcels) > 0; hop++ {
+		l.deliver(parcels, ops, answers)
+		var next []parcel
+		for _, p := range parcels {
+			sent, err, isAnswered = sent || p.sent, cmp.Or(p.err, err), isAnswered || p.err == nil
+			// A hung master sends no redirect, so go-redis would take a minute to find its successor.
+			isStale = isStale || p.err != nil
+			next = l.follow(next, &p, answers, hop == maxRedirects)
+		}
+		parcels, isStale = next, isStale || len(next) > 0
+	}
+	if isStale {
+		l.mapper.ReloadState(context.Background())
+	}
+	l.closeStrayWires()
+	if isAnswered {
 		return true, nil
 	}
-	return true, err
+	if l.ownerHasClosed() {
+		err = Permanent(redis.ErrClosed)
+	}
+	return sent, err
 }
 
-// eval sends the calls in one pipeline for each shard, and leaves each one's outcome in its cmd.
-//
-// The cluster client's own pipeline would not say which address answered, and it reads replies on
-// goroutines of its own, where a panic cannot be contained.
-func (l *clusterLink) eval(ctx context.Context, calls []*slotCall, id script.Identification) {
-	byShard := make(map[*redis.Client][]*slotCall)
-	var mapErr error
-	for _, call := range calls {
-		id.Slot = call.key().Slot
-		call.cmd = newSingleShot(ctx, l.encoder.Command(call.ops, id))
-		var shard *redis.Client
-		if mapErr == nil {
-			shard, mapErr = l.masterFor(ctx, call.key().Lock)
-		}
-		if mapErr != nil {
-			call.cmd.SetErr(mapErr)
-		} else {
-			byShard[shard] = append(byShard[shard], call)
-		}
-	}
-
-	var others sync.WaitGroup
-	defer others.Wait()
-	left := len(byShard)
-	for shard, calls := range byShard {
-		if left--; left > 0 {
-			others.Go(func() { l.evalOn(ctx, shard, calls) })
-		} else {
-			l.evalOn(ctx, shard, calls)
-		}
-	}
-}
-
-func (l *clusterLink) evalOn(ctx context.Context, shard *redis.Client, calls []*slotCall) {
-	pipeline(ctx, shard, calls)
-	var again []*slotCall
-	for _, call := range calls {
-		if call.cmd.lacksScript() {
-			call.cmd = newSingleShot(ctx, script.WithSource(call.cmd.Args()))
-			again = append(again, call)
-		}
-	}
-	pipeline(ctx, shard, again)
-
-	var redirected sync.WaitGroup
-	defer redirected.Wait()
-	for _, call := range calls {
-		if call.addr, call.redirected = redirect(call.cmd.Err()); !call.redirected {
-			call.addr = shard.Options().Addr
+// follow adds the requests that a shard has redirected to the next parcels. It sends no ASKING: while a slot
+// is on its way, neither shard would run a script of whose keys some are missing.
+func (l *clusterLink) follow(next []parcel, p *parcel, answers []Answer, isLast bool) []parcel {
+	for _, i := range p.positions {
+		if answers[i].Err == nil {
 			continue
 		}
-		redirected.Go(func() {
-			call.cmd = newSingleShot(ctx, script.WithSource(call.cmd.Args())) // the other shard may lack it
-			call.cmd.SetErr(l.follow(ctx, call.cmd))
+		switch addr, redirected := redirect(answers[i].Err); {
+		case redirected && isLast:
+			answers[i] = Failed(errMoving)
+		case redirected:
+			next = addTo(next, l.redirected(p.to, addr), i)
+		}
+	}
+	return next
+}
+
+// deliver sends all parcels at once.
+func (l *clusterLink) deliver(parcels []parcel, ops []*script.Op, answers []Answer) {
+	var others sync.WaitGroup
+	defer others.Wait()
+	for i := range parcels {
+		p := &parcels[i]
+		w := l.wireTo(p.to, ops[p.positions[0]].Args.Key.Slot)
+		if i < len(parcels)-1 {
+			others.Go(func() { p.deliver(w, ops, answers) })
+		} else {
+			p.deliver(w, ops, answers)
+		}
+	}
+}
+
+func (p *parcel) deliver(w *wire, batch []*script.Op, all []Answer) {
+	slices.SortStableFunc(p.positions, func(a, b int) int { return batch[a].Args.Key.Slot - batch[b].Args.Key.Slot })
+	ops, answers := make([]*script.Op, len(p.positions)), make([]Answer, len(p.positions))
+	for i, position := range p.positions {
+		ops[i] = batch[position]
+	}
+	p.sent, p.err = w.Exchange(ops, answers)
+	for i, position := range p.positions {
+		if all[position] = answers[i]; p.err != nil {
+			all[position] = Failed(p.err)
+		}
+	}
+}
+
+// wireTo returns the wire to a shard that has a slot. Until the map knows the shard, that slot is its home:
+// this can only misplace the record of a promotion, which makes another client wait longer.
+func (l *clusterLink) wireTo(to endpoint, slot int) *wire {
+	if m, isMapped := l.layoutWith(to.addr).masters[to.addr]; isMapped {
+		slot = m.home
+	}
+	w := l.wires[to.addr]
+	if w == nil {
+		w = newWire(&l.Config, func(c uptime.Contact, promotionAge func() script.Reply) (Eligibility, *script.Note) {
+			c.Addr, c.Generation = to.addr, l.layoutWith(to.addr).generation
+			return l.judge(c, promotionAge)
+		}, func() Conn {
+			return &conn{find: func(ctx context.Context) endpoint { return l.locate(ctx, to) }, timeout: l.Timeout}
 		})
+		w.isShard, l.wires[to.addr] = true, w
 	}
+	if l.last = w; !script.HasHashTag(l.Prefix) { // which puts every record in one slot, under slot 0's name
+		w.home = slot
+	}
+	return w
 }
 
-// follow has the cluster client find the shard for a command that no shard has run yet.
-func (l *clusterLink) follow(ctx context.Context, cmd singleShot) (err error) {
-	defer contain(&err)
-	return l.redis.Process(ctx, cmd)
-}
-
-func pipeline(ctx context.Context, shard *redis.Client, calls []*slotCall) {
-	var panicked error
-	defer func() {
-		for i := 0; panicked != nil && i < len(calls); i++ {
-			calls[i].cmd.SetErr(panicked)
-		}
-	}()
-	defer contain(&panicked)
-	pipe := shard.Pipeline()
-	for _, call := range calls {
-		_ = pipe.Process(ctx, call.cmd)
+func (l *clusterLink) closeStrayWires() {
+	if len(l.wires) == 1 {
+		return
 	}
-	_, _ = pipe.Exec(ctx) // the errors stay in the commands
-}
-
-// promotionAge asks when the promoted shard that serves slot was first seen. The record lives in the
-// shard's lowest slot: one for each slot would start the quarantine anew for every key.
-//
-// The slots come from go-redis's own map, since CLUSTER SLOTS might go to the master that has just
-// failed. A stale map can only misplace the record, which makes another client wait longer.
-func (l *clusterLink) promotionAge(ctx context.Context, slot int, id script.Identity) script.Reply {
-	recordIn := func(slot int) (*script.Op, *redis.Client, error) {
-		op := script.PromotionAge(l.Prefix, slot, id.PromotedAs)
-		shard, err := l.masterFor(ctx, op.Args.Key.Lock)
-		return op, shard, err
-	}
-	op, home, err := recordIn(slot)
-	if err != nil {
-		return script.Reply{Err: err}
-	}
-	for lower := range slot {
-		if lowest, shard, _ := recordIn(lower); shard == home {
-			op = lowest
-			break
+	for addr, w := range l.wires {
+		if w != l.last && l.now().Sub(w.answered) > shortestRest && (w.conn == nil || !w.answered.IsZero()) {
+			w.Close()
+			delete(l.wires, addr)
 		}
 	}
-	call := &slotCall{ops: []*script.Op{op}}
-	l.eval(ctx, []*slotCall{call}, script.Identification{})
-	entries, _, err := call.cmd.split(1)
-	if err != nil {
-		return script.Reply{Err: err}
-	}
-	return script.ParseReply(entries[0])
 }

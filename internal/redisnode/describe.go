@@ -55,13 +55,18 @@ type Description struct {
 // A subject is a server to describe.
 type subject struct {
 	*Config
-	redis   *redis.Client
-	slots   []int // in which it can have this client's locks
+	endpoint
+	own     *redis.Client // while it is being described
+	slots   []int         // in which it can have this client's locks
 	isShard bool
 }
 
 func (s subject) describe() (d Description) {
-	s.redis = s.redis.WithTimeout(s.Timeout)
+	o := s.options(s.Timeout)
+	o.DialTimeout = s.Timeout
+	s.own = redis.NewClient(o)
+	s.own.AddHook(containing{})
+	defer s.own.Close()
 	err := s.readSettings(&d)
 	if d.CutShort = err != nil; !d.CutShort {
 		err = s.survey(&d)
@@ -105,7 +110,7 @@ func unlessRefusal(err error) error {
 
 func (s subject) info(sections ...string) (info map[string]map[string]string, err error) {
 	err = request(s.Timeout, func(ctx context.Context) (err error) {
-		info, err = s.redis.InfoMap(ctx, sections...).Result()
+		info, err = s.own.InfoMap(ctx, sections...).Result()
 		return err
 	})
 	return info, err
@@ -142,7 +147,7 @@ func (s subject) readInfo(d *Description) error {
 func (s subject) readClock(d *Description) error {
 	return unlessRefusal(request(s.Timeout, func(ctx context.Context) error {
 		sent, wall := s.Now()
-		serverTime, err := s.redis.Time(ctx).Result()
+		serverTime, err := s.own.Time(ctx).Result()
 		d.Latency = s.now().Sub(sent)
 		if err == nil {
 			d.ClockOffset = new(serverTime.Sub(time.UnixMicro(wall + (d.Latency / 2).Microseconds())))
@@ -155,13 +160,13 @@ func (s subject) readPersistence(d *Description) error {
 	return unlessRefusal(request(s.Timeout, func(ctx context.Context) error {
 		switch {
 		case d.appendsOnly:
-			config, err := s.redis.ConfigGet(ctx, "appendfsync").Result()
+			config, err := s.own.ConfigGet(ctx, "appendfsync").Result()
 			if fsync, told := config["appendfsync"]; told {
 				d.Persistence, d.MayForget = "aof "+fsync, fsync != "always"
 			}
 			return err
 		case d.MayForget:
-			config, err := s.redis.ConfigGet(ctx, "save").Result()
+			config, err := s.own.ConfigGet(ctx, "save").Result()
 			if points, told := config["save"]; points != "" {
 				d.Persistence = "rdb"
 			} else if told {

@@ -80,8 +80,9 @@ func (s subject) readRecords(d *Description, conns []*redis.Conn) error {
 	}
 	limit := min(now+fenceLead.Microseconds(), nearEnd)
 
+	// A shard has the record in its lowest slot, or in any other while that is being moved.
 	maxTTLSlots := []int{0}
-	if s.isShard {
+	if s.isShard && !script.HasHashTag(s.Prefix) {
 		maxTTLSlots = s.slots
 	}
 	queries := slices.Concat(s.queries(script.MaxTTLKey, maxTTLSlots, 0), s.queries(script.FenceKey, s.slots, limit))

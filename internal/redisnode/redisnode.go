@@ -18,8 +18,12 @@ import (
 
 // A Node is the way to one voter: a server, a Sentinel group or a whole cluster.
 type Node interface {
-	// Links returns new links, which share the hash slots among them in equal ranges.
-	Links(Judge) []Link
+	// Shards is how many queues the node needs: one for a server, and one for each shard that a cluster may have.
+	Shards() int
+	// ShardOf returns which of them is for a slot at present. It does no I/O.
+	ShardOf(slot int) int
+	// Link returns a new link for a shard's batches. It delivers those of any other too, but more slowly.
+	Link(shard int, judge Judge) Link
 	// Subscribe passes on a channel's messages until the connection fails or ctx ends. It calls
 	// confirmed once, when the server has taken the subscription.
 	Subscribe(ctx context.Context, channel string, confirmed func(), receive func(message string)) error
@@ -32,12 +36,12 @@ type Node interface {
 // A Link carries batches to a node, one at a time. It belongs to one goroutine.
 type Link interface {
 	// Exchange runs ops at most once, and fills in an answer for each. If the whole batch fails
-	// instead, sent says whether it may have run.
+	// instead, sent says whether it may have run. With no ops, it only connects.
 	Exchange(ops []*script.Op, answers []Answer) (sent bool, err error)
-	// Idle fires when the link wants HangUp to be called. It may be nil.
-	Idle() <-chan time.Time
-	// HangUp gives back the link's connection. The next Exchange takes another.
-	HangUp()
+	// RoundTrip is the least that an exchange has taken lately, or 0 if the link is not connected.
+	RoundTrip() time.Duration
+	// Close closes the link's connections.
+	Close()
 }
 
 // An Answer is a reply, with the eligibility of the server that gave it.
@@ -84,16 +88,24 @@ func (c *Config) now() time.Time {
 // Wrap returns the node behind a user's client, which it never changes or closes. The client must
 // have passed [Name].
 func Wrap(rdb redis.UniversalClient, config Config) Node {
-	return newNode(rdb, config, func() error { return nil })
+	return newNode(rdb, config, false)
 }
 
-func newNode(rdb redis.UniversalClient, config Config, closeClient func() error) Node {
-	if cluster, ok := rdb.(*redis.ClusterClient); ok {
-		return &clusterNode{base: base{config, cluster, closeClient}, redis: cluster}
+func newNode(rdb redis.UniversalClient, config Config, isOwn bool) Node {
+	closeClient := func() error { return nil }
+	if isOwn {
+		closeClient = rdb.Close
 	}
-	// Clones share the user's pool, and closing one would close theirs.
-	server := rdb.(*redis.Client).WithTimeout(config.Timeout)
-	return &serverNode{base{config, server, closeClient}, server}
+	if cluster, ok := rdb.(*redis.ClusterClient); ok {
+		return newClusterNode(base{config, cluster, closeClient}, cluster, isOwn)
+	}
+	// Clones share the user's pools, and closing one would close theirs.
+	server := rdb.(*redis.Client)
+	n := &serverNode{base: base{config, server.WithTimeout(config.Timeout), closeClient}, endpoint: endpoint{server, server.Options().Addr}}
+	if n.addr == sentinelAddr {
+		n.group = newGroup(&n.Config, server)
+	}
+	return n
 }
 
 // base is what a server and a cluster have in common.
@@ -102,8 +114,6 @@ type base struct {
 	subscriber  redis.UniversalClient
 	closeClient func() error
 }
-
-func (b *base) Close() error { return b.closeClient() }
 
 func (b *base) Subscribe(ctx context.Context, channel string, confirmed func(), receive func(string)) (err error) {
 	defer contain(&err)

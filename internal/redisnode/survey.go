@@ -43,7 +43,7 @@ var errKeysApart = errors.New("refuses a script whose keys are in different slot
 func (s subject) survey(d *Description) error {
 	seen := make(map[string]bool)
 	for pass := 1; ; pass++ {
-		conns, hangUp := s.connect(s.redis.Options().Addr, surveyWidth)
+		conns, hangUp := s.connect(s.addr, surveyWidth)
 		ids, live, err := s.identify(conns)
 		again := 0
 		for id := range ids {
@@ -67,19 +67,11 @@ func (s subject) survey(d *Description) error {
 	}
 }
 
-// connect returns n connections, which dial at their first use. They are not from the node's pool, which
-// may have one warm connection or room for no more, and which the locks need.
+// connect returns n connections, which dial at their first use.
 func (s subject) connect(addr string, n int) (conns []*redis.Conn, hangUp func()) {
-	o := s.redis.Options()
-	rdb := redis.NewClient(&redis.Options{
-		Network: o.Network, Addr: addr, Dialer: o.Dialer, TLSConfig: o.TLSConfig, OnConnect: o.OnConnect,
-		DB: o.DB, ClientName: o.ClientName, Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
-		CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
-		StreamingCredentialsProvider: o.StreamingCredentialsProvider,
-
-		Protocol: 2, DisableIdentity: true, // for the shortest handshake
-		PoolSize: n, MaxRetries: -1, DialerRetries: 1, DialTimeout: newConnectionSteps * s.Timeout,
-	})
+	o := endpoint{s.redis, addr}.options(s.Timeout)
+	o.PoolSize, o.DialTimeout = n, newConnectionSteps*s.Timeout
+	rdb := redis.NewClient(o)
 	for range n {
 		conns = append(conns, rdb.WithTimeout(s.Timeout).Conn()) // a clone each, since a handshake writes to its options
 	}

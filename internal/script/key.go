@@ -37,6 +37,10 @@ func NewKey(prefix, name string) Key {
 	return Key{Name: name, Lock: lock, Slot: slot, Fence: next("fence", ""), Line: next("line:", name), holders: next("holders:", name), barred: next("barred:", name)}
 }
 
+// Weight is the key's share of a batch: 1, and 1 more for each KiB that the names of the lock and its
+// companions add to a request.
+func (k *Key) Weight() int { return 1 + (len(k.Lock)+len(k.Fence)+len(k.Line)+len(k.holders))>>10 }
+
 // Holders names the set of the lock's readers or permit holders.
 func (k *Key) Holders() string { return k.holders }
 

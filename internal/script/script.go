@@ -41,8 +41,13 @@ var (
 	}()
 )
 
-// MaxBatch is the most operations of one call, renewals aside: a few milliseconds of a server's time.
-const MaxBatch = 1024
+const (
+	// MaxBatch is the [Key.Weight] of a full batch: a few milliseconds of a server's time.
+	MaxBatch = 1024
+	// MaxCall is the most operations of one command. It keeps that below the 3,999 arguments that ElastiCache
+	// Serverless allows.
+	MaxCall = 400
+)
 
 // A Verb says what an operation does. Its value is the code of its Lua handler; the handlers for
 // readers and permits have the same letters in lower case.
@@ -142,9 +147,8 @@ func (e *Encoder) Command(ops []*Op, id Identification) []any {
 		if identify = 1; id.Announce {
 			identify = 2
 		}
-		if e.maxTTL != "0" {
-			e.keys = append(e.keys, companion(e.prefix, id.Slot, "since"), MaxTTLKey(e.prefix, id.Slot))
-		}
+		// Also without a quarantine, since some services refuse a script that has no key.
+		e.keys = append(e.keys, companion(e.prefix, id.Slot, "since"), MaxTTLKey(e.prefix, id.Slot))
 	}
 	command := make([]any, 0, 9+len(e.keys)+len(e.args))
 	command = append(command, "evalsha", &digest, len(e.keys))

@@ -1,8 +1,11 @@
 package script
 
+// HasHashTag reports whether all keys with this prefix fall in one slot.
+func HasHashTag(prefix string) bool { return hashTag(prefix) != "" }
+
 // SlotsUnder lists the slots that locks with this prefix can fall in: all, or that of its hash tag.
 func SlotsUnder(prefix string) []int {
-	if hashTag(prefix) != "" {
+	if HasHashTag(prefix) {
 		return []int{slotOf(prefix)}
 	}
 	slots := make([]int, Slots)
@@ -11,6 +14,9 @@ func SlotsUnder(prefix string) []int {
 	}
 	return slots
 }
+
+// KeyIn returns some key that falls in a slot.
+func KeyIn(slot int) string { return slotTags()[slot] }
 
 // FenceKey names a slot's fence counter.
 func FenceKey(prefix string, slot int) string { return companion(prefix, slot, "fence") }

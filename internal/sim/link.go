@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -26,9 +27,6 @@ type link struct {
 	eraSeen    time.Duration // when the first reply of that era came
 	sawThrough *disguise
 	lastOld    time.Duration // when the process before that disguise last answered
-	// Of the last request that ran:
-	ran   time.Duration
-	young bool // whether its process was one that must not vote
 }
 
 // weather is what is wrong with a link. The numbers are chances, for each message.
@@ -45,9 +43,16 @@ var (
 	errTimeout = errors.New("i/o timeout")
 )
 
-func (l *link) Links(judge redisnode.Judge) []redisnode.Link {
-	inner := redisnode.NewServerLink(l.config, judge, func() redisnode.Conn { return &conn{link: l} })
-	return []redisnode.Link{watchedLink{inner, l}}
+func (*link) Shards() int     { return 1 }
+func (*link) ShardOf(int) int { return 0 }
+
+func (l *link) Link(_ int, judge redisnode.Judge) redisnode.Link {
+	w := &watchedLink{link: l}
+	w.Link = redisnode.NewServerLink(l.config, judge, func() redisnode.Conn {
+		w.conn = &conn{link: l}
+		return w.conn
+	})
+	return w
 }
 
 func (*link) Servers() ([]redisnode.Server, error) { return nil, errors.ErrUnsupported }
@@ -79,36 +84,51 @@ func (l *link) isSound(since time.Duration) bool {
 }
 
 // A conn reaches one process. It has one request at a time, and breaks at its first failure, so it keeps their
-// order; but one that timed out may still arrive, after those of later conns.
+// order; but one that timed out may still arrive, after those of later conns. Conns keep no order among them.
 type conn struct {
 	*link
-	process *process
-	opened  time.Duration
-	err     error
+	process    *process
+	identified time.Duration // when its last session began
+	err        error
+	// Of the last request that ran:
+	ran   time.Duration
+	young bool // whether its process was one that must not vote
 }
 
-func (c *conn) Eval(_ context.Context, command []any) (reply any, err error) {
-	request := simredis.NewRequest(command)
+func (c *conn) Eval(calls []redisnode.Call, limit time.Duration) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.client.awaitResume(); c.err == nil {
-		reply, c.err = c.roundTrip(request)
-		c.client.awaitResume()
+	for i := range calls {
+		if c.client.awaitResume(); c.err == nil {
+			calls[i].Result, c.err = c.roundTrip(simredis.NewRequest(calls[i].Command), cmp.Or(limit, c.timeout))
+			c.client.awaitResume()
+		}
+		if i > 0 && errors.Is(c.err, redisnode.ErrGone) {
+			c.err = errReset
+		}
 	}
-	if c.err != nil {
-		return nil, c.err
-	}
-	return reply, nil
+	return c.err
 }
 
-func (c *conn) roundTrip(request simredis.Request) (any, error) {
+func (*conn) Close() {}
+
+func (c *conn) roundTrip(request simredis.Request, limit time.Duration) (any, error) {
 	sent := c.now()
 	timeOut := func() (any, error) {
-		c.sleep(sent + c.timeout - c.now())
+		c.sleep(sent + limit - c.now())
 		return nil, errTimeout
 	}
 	if c.process == nil {
-		c.process, c.opened = c.node.process, sent
+		c.process = c.node.process
+	} else if c.process != c.node.process {
+		// The client sees that the connection is closed, unless the machine went down without a word.
+		if c.chance(0.7) {
+			return nil, redisnode.ErrGone
+		}
+		c.troubled = max(c.troubled, sent+2*c.timeout)
+	}
+	if request.Identifies() {
+		c.identified = sent
 	}
 	switch {
 	case c.client.dead:
@@ -125,7 +145,7 @@ func (c *conn) roundTrip(request simredis.Request) (any, error) {
 	if c.strikes(c.lateRequest) {
 		travel += c.between(c.timeout, c.timeout+2*c.maxTTL)
 	}
-	if travel >= c.timeout {
+	if travel >= limit {
 		c.lastLate, c.troubled = max(c.lastLate, sent+travel), max(c.troubled, sent+travel)
 		c.spawn(nil, func() {
 			c.sleep(travel)
@@ -144,7 +164,7 @@ func (c *conn) roundTrip(request simredis.Request) (any, error) {
 	c.ran, c.young = c.now(), c.now()-c.process.forgot < scale(c.client.maxTTL, 1-c.drift)
 
 	travel = c.delay()
-	if c.strikes(c.lostReply) || c.now()+travel >= sent+c.timeout {
+	if c.strikes(c.lostReply) || c.now()+travel >= sent+limit {
 		return timeOut()
 	}
 	if c.sleep(travel); c.strikes(c.reset) || c.client.dead {
@@ -167,16 +187,13 @@ func (c *conn) run(request simredis.Request) (any, error) {
 	return reply, err
 }
 
-// Close ends a session. One that went well, of a client that knows better, has told the server of its disguise,
-// unless the client has cause to doubt its own clocks.
-func (c *conn) Close() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if d := c.sawThrough; d != nil && c.err == nil && c.process.disguise == d && c.opened > d.since &&
+// noteExposure follows an exchange. If that went well, a client that knows better has told the server of its
+// disguise, unless it has cause to doubt its own clocks.
+func (c *conn) noteExposure() {
+	if d := c.sawThrough; d != nil && c.err == nil && c.process.disguise == d && c.identified > d.since &&
 		c.client.leapt < c.lastOld-c.timeout-script.SessionLength {
 		d.exposed = true
 	}
-	return nil
 }
 
 // A subscription is a connection that waits for wake-ups.

@@ -13,9 +13,10 @@ import (
 type watchedLink struct {
 	redisnode.Link
 	link *link
+	conn *conn // the latest
 }
 
-func (w watchedLink) Exchange(ops []*script.Op, answers []redisnode.Answer) (bool, error) {
+func (w *watchedLink) Exchange(ops []*script.Op, answers []redisnode.Answer) (bool, error) {
 	l := w.link
 	l.mu.Lock()
 	for _, op := range ops {
@@ -27,9 +28,10 @@ func (w watchedLink) Exchange(ops []*script.Op, answers []redisnode.Answer) (boo
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	w.conn.noteExposure()
 	for i, op := range ops {
 		if err == nil {
-			l.watchAnswer(op, &answers[i])
+			w.conn.watchAnswer(op, &answers[i])
 		}
 		if l.tracing() {
 			l.tracef("    %v, %v: %s", l.client, l.node, describe(op, &answers[i], err))
@@ -55,16 +57,16 @@ func (l *link) watchRequest(op *script.Op) {
 	}
 }
 
-func (l *link) watchAnswer(op *script.Op, a *redisnode.Answer) {
+func (c *conn) watchAnswer(op *script.Op, a *redisnode.Answer) {
 	switch {
 	case a.Err == nil:
-		l.report.Applied[soundScript]++
-	case strings.Contains(a.Err.Error(), "used up"), l.client.clock.skew() > day && strings.Contains(a.Err.Error(), "clock"):
+		c.report.Applied[soundScript]++
+	case strings.Contains(a.Err.Error(), "used up"), c.client.clock.skew() > day && strings.Contains(a.Err.Error(), "clock"):
 	default:
-		l.expect(soundScript, false, "%v: %s", l.node, describe(op, a, nil))
+		c.expect(soundScript, false, "%v: %s", c.node, describe(op, a, nil))
 	}
-	if (op.Verb == script.Acquire || op.Verb == script.Renew) && a.Err == nil && a.Number > 0 && !l.young {
-		l.callOf(op.Args.Value).grantOf(op.Args).confirmed[l.node.index] = l.ran
+	if (op.Verb == script.Acquire || op.Verb == script.Renew) && a.Err == nil && a.Number > 0 && !c.young {
+		c.callOf(op.Args.Value).grantOf(op.Args).confirmed[c.node.index] = c.ran
 	}
 }
 

@@ -20,10 +20,7 @@ const rounding = time.Second
 // A Contact is one identification of a server.
 type Contact struct {
 	script.Identity
-	// Addr is where the process was reached. After a redirect it is only where the request was sent on to,
-	// which may have sent it on again.
-	Addr       string
-	Redirected bool
+	Addr string // where the process was reached
 	// Generation rises when all the masters of a cluster are new.
 	Generation     int
 	Sent, Received time.Time
@@ -168,7 +165,7 @@ func (t *Tracker) locateLocked(c *Contact, claimed time.Duration) (p *process, o
 		p = &process{runID: c.RunID, first: c, since: c.Received.Add(-max(claimed, -rounding))}
 		t.byRunID[c.RunID] = p
 	}
-	if before := t.byAddr[c.Addr]; before != p && (!known || !c.Redirected) {
+	if before := t.byAddr[c.Addr]; before != p {
 		t.byAddr[c.Addr], other = p, t.oldCluster
 		if before != nil {
 			other = later(other, before.last)

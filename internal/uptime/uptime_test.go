@@ -133,21 +133,18 @@ func TestAClientThatWasSuspendedKeepsItsDoubtsToItself(t *testing.T) {
 	}
 }
 
-func TestARedirectDoesNotHideAReplacement(t *testing.T) {
+func TestEachAddressOfAClusterHasItsOwnHistory(t *testing.T) {
 	tracker, now := Tracker{Quarantine: 10 * sec}, time.Now()
-	observe := func(runID, addr string, redirected bool) Finding {
+	observe := func(runID, addr string) Finding {
 		id := script.Identity{RunID: runID, Uptime: time.Hour}
-		return tracker.Observe(Contact{Identity: id, Addr: addr, Redirected: redirected, Sent: now, Received: now}, time.Time{})
+		return tracker.Observe(Contact{Identity: id, Addr: addr, Sent: now, Received: now}, time.Time{})
 	}
-	observe("a", "1", false)
-	observe("b", "2", false)
-	if got := observe("a", "2", true); got.Replaced {
-		t.Error("a request that was sent on twice is taken for a replacement")
-	}
-	if got := observe("c", "3", true); got.Replaced {
+	observe("a", "1")
+	observe("b", "2")
+	if got := observe("c", "3"); got.Replaced {
 		t.Error("a shard that was not used before is taken for a replacement")
 	}
-	if got := observe("d", "2", true); !got.Replaced || got.Age > 0 {
+	if got := observe("d", "2"); !got.Replaced || got.Age > 0 {
 		t.Errorf("a new process at a known address gave %+v", got)
 	}
 }

@@ -49,6 +49,9 @@ func NewRequest(command []any) Request {
 	return r
 }
 
+// Identifies reports whether a request of the lock's script asks for the server's identity.
+func (r Request) Identifies() bool { return r.Args[r.Keys+2] != "0" }
+
 func format(arg any) string {
 	switch arg := arg.(type) {
 	case *string:

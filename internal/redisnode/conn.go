@@ -1,0 +1,252 @@
+package redisnode
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlock/redlock/internal/script"
+)
+
+// A Call is a command from [script.Encoder], and its outcome.
+type Call struct {
+	Command []any
+	Result  any
+	Err     error // the server's refusal
+}
+
+// A Conn is one connection to one process. It connects at its first use, and never again.
+type Conn interface {
+	// Eval runs calls in order, each at most once. It waits for a node timeout, or for limit if that is
+	// not 0. An error means that the connection is of no more use, unless it is [errConnecting]. The first
+	// calls must be harmless, since they may run after that error.
+	Eval(calls []Call, limit time.Duration) error
+	Close()
+}
+
+var (
+	errConnecting = errors.New("timed out while connecting; the attempt goes on")
+	// ErrGone means that a connection turned out to be closed before anything was sent.
+	ErrGone = errors.New("has closed the connection")
+)
+
+// longestConnect bounds the dial and the handshake, with the time that the user's code takes to get credentials.
+const longestConnect = time.Minute
+
+// An endpoint is a server, and the client whose settings and hooks apply to it.
+type endpoint struct {
+	redis *redis.Client
+	addr  string
+}
+
+// options returns the settings for a client of the library's own. It is the user's client in all that
+// decides whom a connection reaches and as whom, but shares no pool or limiter with it.
+func (e endpoint) options(timeout time.Duration) *redis.Options {
+	o := e.redis.Options()
+	return &redis.Options{
+		Network: o.Network, Addr: e.addr, Dialer: o.Dialer, TLSConfig: o.TLSConfig, OnConnect: o.OnConnect,
+		DB: o.DB, ClientName: o.ClientName, Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
+		CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
+		StreamingCredentialsProvider: o.StreamingCredentialsProvider, OTelRecorder: o.OTelRecorder,
+		ConnMaxIdleTime: o.ConnMaxIdleTime, ConnMaxLifetime: o.ConnMaxLifetime, ConnMaxLifetimeJitter: o.ConnMaxLifetimeJitter,
+
+		Protocol: 2, DisableIdentity: true, // for the shortest handshake
+		PoolSize: 1, PipelinePoolSize: -1, MaxRetries: -1, DialerRetries: 1,
+		ReadTimeout: timeout, ContextTimeoutEnabled: true,
+	}
+}
+
+// A conn is a go-redis client with a single socket. That leaves the handshake and new credentials to
+// go-redis, and still makes sure that all replies are from one process.
+type conn struct {
+	find    func(context.Context) endpoint
+	timeout time.Duration
+
+	cancel context.CancelFunc
+	opened chan struct{} // closed when the first calls have ended, and the rest is set
+	err    error         // of the first calls
+	isOpen bool          // Eval has seen that
+	socket *socket
+	own    *redis.Client
+	hooked *hooked
+}
+
+func (c *conn) Eval(calls []Call, limit time.Duration) error {
+	if c.isOpen {
+		ctx := context.Background()
+		if limit > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, limit)
+			defer cancel()
+		}
+		return c.eval(ctx, calls)
+	}
+
+	// Connecting outlives a node timeout, or credentials that are slower than that would never arrive.
+	var first []Call
+	if c.opened == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), longestConnect)
+		first, c.cancel, c.opened = slices.Clone(calls), cancel, make(chan struct{})
+		go func() {
+			defer close(c.opened)
+			defer cancel()
+			c.err = c.open(ctx, first)
+		}()
+	}
+	timer := time.NewTimer(c.timeout)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return errConnecting
+	case <-c.opened:
+	}
+	switch c.isOpen = c.err == nil; {
+	case first != nil:
+		copy(calls, first)
+		return c.err
+	case c.err != nil:
+		return fmt.Errorf("%w: %w", ErrGone, c.err) // it may have failed long ago
+	}
+	return c.Eval(calls, limit)
+}
+
+func (c *conn) open(ctx context.Context, first []Call) error {
+	to := c.find(ctx)
+	o := to.options(c.timeout)
+	dial := o.Dialer
+	o.Dialer = func(context.Context, string, string) (net.Conn, error) { return c.socket.handOut(), nil }
+	c.own = redis.NewClient(o)
+	c.own.AddHook(containing{})
+	c.hooked = newHooked(to.redis, c.own)
+	if c.hooked.ownerHasClosed() {
+		return Permanent(redis.ErrClosed)
+	}
+
+	dialCtx, cancel := context.WithTimeout(ctx, cmp.Or(to.redis.Options().DialTimeout, longestConnect))
+	defer cancel()
+	raw, err := dial(dialCtx, o.Network, o.Addr)
+	if err != nil {
+		return classify(err)
+	}
+	c.socket = &socket{Conn: raw}
+	defer context.AfterFunc(ctx, func() { _ = raw.Close() })() // only closing interrupts a read
+	return c.eval(ctx, first)
+}
+
+func (c *conn) Close() {
+	if c.opened == nil {
+		return
+	}
+	c.cancel()
+	<-c.opened
+	c.hooked.close()
+	_ = c.own.Close()
+	if c.socket != nil {
+		_ = c.socket.Close() // go-redis may never have taken it
+	}
+}
+
+func (c *conn) eval(ctx context.Context, calls []Call) error {
+	if c.hooked.ownerHasClosed() {
+		return Permanent(redis.ErrClosed)
+	}
+	c.socket.written.Store(false)
+	err := c.send(ctx, calls)
+	if err != nil && c.isOpen && !c.socket.written.Load() {
+		return fmt.Errorf("%w: %w", ErrGone, classify(err))
+	}
+	if err == nil && slices.ContainsFunc(calls, lacksScript) {
+		err = c.sendAgain(ctx, calls)
+	}
+	if err != nil {
+		return classify(err)
+	}
+	return nil
+}
+
+// lacksScript reports whether the server did not run a call, for want of the script.
+func lacksScript(c Call) bool { return redis.HasErrorPrefix(c.Err, "NOSCRIPT") }
+
+// sendAgain repeats the calls that lacked the script. The first brings it.
+func (c *conn) sendAgain(ctx context.Context, calls []Call) error {
+	again := slices.DeleteFunc(slices.Clone(calls), func(c Call) bool { return !lacksScript(c) })
+	again[0].Command = script.WithSource(again[0].Command)
+	err := c.send(ctx, again)
+	for i := range calls {
+		if lacksScript(calls[i]) {
+			calls[i], again = again[0], again[1:]
+		}
+	}
+	return err
+}
+
+// A singleShot is a command that go-redis does not send again after a lost reply. A second copy of
+// an acquire would find the first one's key and say busy, or take a second fence.
+type singleShot struct{ *redis.Cmd }
+
+func (singleShot) NoRetry() bool { return true }
+
+// send returns the first error that is not the server's answer to one of the calls.
+func (c *conn) send(ctx context.Context, calls []Call) (err error) {
+	defer contain(&err)
+	cmds := make([]redis.Cmder, len(calls))
+	for i := range calls {
+		cmds[i] = singleShot{redis.NewCmd(ctx, calls[i].Command...)}
+	}
+	c.hooked.process(ctx, cmds)
+	for i, cmd := range cmds {
+		if calls[i].Result, calls[i].Err = cmd.(singleShot).Result(); unlessRefusal(calls[i].Err) != nil {
+			return calls[i].Err
+		}
+	}
+	return nil
+}
+
+// A socket is the network connection of a conn.
+type socket struct {
+	net.Conn
+	taken   atomic.Bool
+	written atomic.Bool
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	n, err := s.Conn.Write(p)
+	if n > 0 {
+		s.written.Store(true)
+	}
+	return n, err
+}
+
+// handOut is go-redis's dialer. A second call means that it has dropped the socket, and gets a dead one:
+// an error would be logged, and would start a goroutine that goes on dialling.
+func (s *socket) handOut() net.Conn {
+	if s.taken.Swap(true) {
+		dead, _ := net.Pipe()
+		_ = dead.Close()
+		return dead
+	}
+	// Before each command, go-redis looks whether the server has closed a socket. It does not look beneath TLS.
+	for inner := s.Conn; ; {
+		switch layer := inner.(type) {
+		case syscall.Conn:
+			return visibleSocket{s, layer}
+		case interface{ NetConn() net.Conn }:
+			inner = layer.NetConn()
+		default:
+			return s
+		}
+	}
+}
+
+type visibleSocket struct {
+	*socket
+	syscall.Conn
+}
