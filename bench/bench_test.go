@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/xml"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -10,37 +11,69 @@ import (
 	"github.com/redlock/redlock/internal/rig"
 )
 
+var tinyPlan = plan{
+	rounds: 1, turn: 30 * time.Millisecond, think: 5 * time.Millisecond, ttl: 3 * time.Second, crowd: 96,
+	hang: 300 * time.Millisecond, waiters: 10, leases: 10, leaseTTL: 150 * time.Millisecond,
+}
+
 // The figures are not judged here: a loaded machine would make that a lottery.
 func TestEveryWorkloadRuns(t *testing.T) {
-	rig.NeedTool(t, "redis-server", "apt-get install redis-server")
+	rig.NeedRedis(t)
 	var out strings.Builder
-	tiny := plan{rounds: 1, turn: 30 * time.Millisecond, hang: 300 * time.Millisecond, waiters: 10, leases: 10, leaseTTL: 500 * time.Millisecond}
-	panels, err := run(tiny, regexp.MustCompile(""), &out)
-	if err != nil {
-		t.Fatal(err)
+	panels, err := run(tinyPlan, &out)
+	rig.Must(t, err)
+	wants := []string{"floor: PING", "ratio to the better redsync", "ratio to bsm/redislock", "rueidislock", "Semaphore", "p99 wait", "hung, to"}
+	for _, r := range tinyPlan.rows() {
+		wants = append(wants, r.heading())
 	}
-	for _, want := range []string{"floor", "rueidislock", "Semaphore", "p99 wait", "next holder", "Local waiters", "Leases held", "hung, to"} {
+	for _, want := range wants {
 		if !strings.Contains(out.String(), want) {
 			t.Errorf("the report lacks %q:\n%s", want, &out)
 		}
 	}
+
 	var chart struct {
-		Bars []struct{} `xml:"rect"`
+		Bars  []struct{} `xml:"rect"`
+		Texts []string   `xml:"text"`
 	}
-	if err := xml.Unmarshal(drawChart(panels), &chart); err != nil || len(chart.Bars) != 1+3*4+2*3 {
+	const bars = 2*5 + 2*4 + 3*4 + 4*4 + 4*3 + 3*3
+	if err := xml.Unmarshal(drawChart(panels), &chart); err != nil || len(chart.Bars) != 1+bars {
 		t.Errorf("the chart has %d rectangles, %v", len(chart.Bars), err)
+	}
+	for _, section := range []string{oneServer, oneCluster, fiveServers, network} {
+		if !slices.Contains(chart.Texts, section) {
+			t.Errorf("the chart lacks %q", section)
+		}
 	}
 }
 
-func TestRatiosAreAgainstTheBestRival(t *testing.T) {
-	fixed := func(name string, rival bool, values ...float64) entrant {
+func TestRatiosAreAgainstEachRivalAtItsBest(t *testing.T) {
+	fixed := func(name, rival string, values ...float64) entrant {
 		return entrant{name, func() ([]float64, error) { return values, nil }, rival}
 	}
-	var out strings.Builder
-	b := &bench{plan: plan{rounds: 3}, out: &out}
-	err := b.compare("title", []metric{{name: "rate"}, {name: "wait", lower: true}},
-		[]entrant{fixed("ours", false, 60, 2), fixed("a", true, 10, 8), fixed("b", true, 20, 50), fixed("floor", false, 100, 1)})
-	if err != nil || !regexp.MustCompile(`best rival +3\.00 +4\.00\n`).MatchString(out.String()) {
-		t.Errorf("%v:\n%s", err, &out)
+	for contenders, want := range map[string]string{
+		"":           `floor.*\n +ratio to the better a +3\.00 +4\.00\n +ratio to b +0\.50 +0\.25\n$`,
+		"redlock|a1": `a1.*\n +ratio to a +6\.00 +4\.00\n$`,
+		"a1|a2":      `a2.*\n$`,
+		"nobody":     `is skipped`,
+	} {
+		var out strings.Builder
+		b := &bench{plan: plan{rounds: 3, contenders: regexp.MustCompile(contenders)}, out: &out}
+		err := b.compare([]metric{{name: "rate"}, {name: "wait", lower: true}}, []entrant{
+			fixed("redlock", "", 60, 2), fixed("a1", "a", 10, 8), fixed("a2", "a", 20, 50), fixed("b", "b", 120, 0.5), fixed("floor", "", 100, 1),
+		})
+		if err != nil || !regexp.MustCompile(want).MatchString(out.String()) {
+			t.Errorf("contenders %q: %v:\n%s", contenders, err, &out)
+		}
+	}
+}
+
+func TestOnlyMatchesWholePartsOfNames(t *testing.T) {
+	for only, want := range map[string]int{"five": 3, "five/1": 1, "cluster|hot": 3, "network/1ms": 4, "network/.*/single": 4, "fiv": 0} {
+		p := fullPlan
+		p.only, _ = rowPattern(only)
+		if rows, err := p.chosenRows(); len(rows) != want || (err != nil) != (want == 0) {
+			t.Errorf("-only %s chose %d rows, %v; want %d", only, len(rows), err, want)
+		}
 	}
 }

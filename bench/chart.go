@@ -4,13 +4,15 @@ import (
 	"bytes"
 	"fmt"
 	"html"
+	"slices"
+	"strings"
 )
 
 // A panel is one comparison in the chart, on its own linear scale from zero.
 type panel struct {
-	title string
-	lower bool // is better
-	bars  []bar
+	section, title string
+	metric         metric
+	bars           []bar
 }
 
 type bar struct {
@@ -18,35 +20,64 @@ type bar struct {
 	value float64
 }
 
+const columns, columnWidth, lineHeight = 2, 440, 19
+
+// drawChart sets the panels of each section side by side, under its name.
 func drawChart(panels []panel) []byte {
-	const width, left, longest, line = 720, 150, 480, 22
+	var sections []string
+	bySection := make(map[string][]panel)
+	for _, p := range panels {
+		if bySection[p.section] == nil {
+			sections = append(sections, p.section)
+		}
+		bySection[p.section] = append(bySection[p.section], p)
+	}
 	var body bytes.Buffer
 	y := 0
-	for _, p := range panels {
-		better := "higher"
-		if p.lower {
-			better = "lower"
-		}
-		y += line + 10
-		fmt.Fprintf(&body, `<text x="12" y="%d" font-weight="bold">%s (%s is better)</text>`+"\n", y, html.EscapeString(p.title), better)
-		most := 0.0
-		for _, b := range p.bars {
-			most = max(most, b.value)
-		}
-		for i, b := range p.bars {
-			colour := "#9aa5b1"
-			if i == 0 {
-				colour = "#c0392b"
+	for _, section := range sections {
+		y += 32
+		fmt.Fprintf(&body, `<text x="12" y="%d" font-size="16" font-weight="bold">%s</text>`, y, html.EscapeString(section))
+		fmt.Fprintf(&body, `<path d="M12 %dH%d" stroke="#cbd2d9"/>`+"\n", y+7, columns*columnWidth-12)
+		for abreast := range slices.Chunk(bySection[section], columns) {
+			top := y + 28
+			for column, p := range abreast {
+				y = max(y, p.draw(&body, column*columnWidth, top))
 			}
-			y += line
-			length := max(b.value/most*longest, 1)
-			fmt.Fprintf(&body, `<text x="%d" y="%d" text-anchor="end">%s</text>`, left-8, y, html.EscapeString(b.name))
-			fmt.Fprintf(&body, `<rect x="%d" y="%d" width="%.1f" height="16" fill="%s"/>`, left, y-13, length, colour)
-			fmt.Fprintf(&body, `<text x="%.1f" y="%d">%s</text>`+"\n", left+length+6, y, figure(b.value))
 		}
 	}
-	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13">
+	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="12">
 <rect width="100%%" height="100%%" fill="white"/>
 %s</svg>
-`, width, y+line, &body)
+`, columns*columnWidth, y+lineHeight, &body)
+}
+
+// draw returns the y of the panel's last line.
+func (p panel) draw(svg *bytes.Buffer, x, y int) int {
+	const labelWidth, longest = 130, 245
+	better := "higher"
+	if p.metric.lower {
+		better = "lower"
+	}
+	fmt.Fprintf(svg, `<text x="%d" y="%d" font-weight="bold">%s</text>`, x+12, y, html.EscapeString(strings.ToUpper(p.title[:1])+p.title[1:]))
+	y += 15
+	fmt.Fprintf(svg, `<text x="%d" y="%d" fill="#616e7c">%s, %s is better</text>`+"\n", x+12, y, html.EscapeString(p.metric.name), better)
+	most := 0.0
+	for _, b := range p.bars {
+		most = max(most, b.value)
+	}
+	left := x + labelWidth
+	for _, b := range p.bars {
+		colour := "#9aa5b1"
+		if b.name == ours.name {
+			colour = "#c0392b"
+		} else if strings.HasPrefix(b.name, "floor") {
+			colour = "#dde2e7"
+		}
+		y += lineHeight
+		length := max(b.value/most*longest, 1)
+		fmt.Fprintf(svg, `<text x="%d" y="%d" text-anchor="end">%s</text>`, left-8, y, html.EscapeString(b.name))
+		fmt.Fprintf(svg, `<rect x="%d" y="%d" width="%.1f" height="14" fill="%s"/>`, left, y-11, length, colour)
+		fmt.Fprintf(svg, `<text x="%.1f" y="%d">%s</text>`+"\n", float64(left)+length+6, y, figure(b.value))
+	}
+	return y
 }

@@ -2,7 +2,10 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"math"
+	"runtime/pprof"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,82 +21,122 @@ type metric struct {
 	name    string
 	lower   bool // is better
 	charted bool
+	unrated bool // neither more nor less is better
 }
 
 // An entrant measures one turn, with a value for each metric.
 type entrant struct {
 	name  string
 	turn  func() ([]float64, error)
-	rival bool // whether the first entrant is rated against it
+	rival string // the library whose best entrant ours is rated against, if any
 }
 
-// enter makes entrants of contenders. The first is ours, and the rest are its rivals.
 func enter(contenders []contender, turn func(contender) ([]float64, error)) (entrants []entrant) {
-	for i, c := range contenders {
-		entrants = append(entrants, entrant{c.name, func() ([]float64, error) { return turn(c) }, i > 0})
+	for _, c := range contenders {
+		entrants = append(entrants, entrant{c.name, func() ([]float64, error) { return turn(c) }, c.rival})
 	}
 	return entrants
 }
 
-// compare gives each entrant a turn in every round, starting with another each time. It prints the
-// medians, and how many times better the first entrant is than its best rival.
-func (b *bench) compare(title string, metrics []metric, entrants []entrant) error {
-	samples := make([][][]float64, len(entrants)) // by entrant, metric and round
-	for i := range samples {
-		samples[i] = make([][]float64, len(metrics))
+// compare prints the entrants' medians, and how many times better ours is than each rival at its best.
+func (b *bench) compare(metrics []metric, entrants []entrant) error {
+	entrants = slices.DeleteFunc(entrants, func(e entrant) bool { return b.contenders != nil && !b.contenders.MatchString(e.name) })
+	if len(entrants) == 0 {
+		return b.print([]string{b.row.heading() + " is skipped: none of its entrants matches -contenders."})
 	}
-	for round := range b.rounds {
-		for i := range entrants {
-			i = (i + round) % len(entrants)
-			if err := b.clearLocks(); err != nil {
-				return err
-			}
-			values, err := entrants[i].turn()
-			if err != nil {
-				return fmt.Errorf("%s: %w", entrants[i].name, err)
-			}
-			for m, value := range values {
-				samples[i][m] = append(samples[i][m], value)
-			}
-		}
+	samples, err := b.takeTurns(len(metrics), entrants)
+	if err != nil {
+		return err
 	}
 
-	rows := [][]string{{title}}
+	lines := [][]string{{b.row.heading()}}
 	for _, e := range entrants {
-		rows = append(rows, []string{"  " + e.name})
+		lines = append(lines, []string{"  " + e.name})
 	}
-	ratios := []string{"  times better than the best rival"}
+	medians := make([][]float64, len(entrants)) // by entrant and metric
 	for m, metric := range metrics {
-		rows[0] = append(rows[0], metric.name)
-		chart := panel{title: title + ": " + metric.name, lower: metric.lower}
-		var advantages []float64
+		lines[0] = append(lines[0], metric.name)
+		chart := panel{section: b.row.section, title: b.row.title, metric: metric}
 		for i, e := range entrants {
 			s := samples[i][m]
 			median := percentile(s, 50)
-			rows[i+1] = append(rows[i+1], fmt.Sprintf("%s (%s-%s)", figure(median), figure(slices.Min(s)), figure(slices.Max(s))))
+			medians[i] = append(medians[i], median)
+			lines[i+1] = append(lines[i+1], fmt.Sprintf("%s (%s-%s)", figure(median), figure(slices.Min(s)), figure(slices.Max(s))))
 			chart.bars = append(chart.bars, bar{e.name, median})
-			if advantage := chart.bars[0].value / median; e.rival && metric.lower {
-				advantages = append(advantages, 1/advantage)
-			} else if e.rival {
-				advantages = append(advantages, advantage)
-			}
-		}
-		if len(advantages) > 0 {
-			ratios = append(ratios, fmt.Sprintf("%.2f", slices.Min(advantages)))
 		}
 		if metric.charted {
 			b.panels = append(b.panels, chart)
 		}
 	}
-	if len(ratios) > 1 {
-		rows = append(rows, ratios)
+	return b.print(append(lines, ratios(metrics, entrants, medians)...)...)
+}
+
+// takeTurns gives each entrant a turn in every round, starting with another each time. It returns the
+// values by entrant, metric and round.
+func (b *bench) takeTurns(metrics int, entrants []entrant) ([][][]float64, error) {
+	samples := make([][][]float64, len(entrants))
+	for i := range samples {
+		samples[i] = make([][]float64, metrics)
 	}
-	return b.print(rows...)
+	for round := range b.rounds {
+		for i := range entrants {
+			i = (i + round) % len(entrants)
+			err := b.clearLocks()
+			if err != nil {
+				return nil, err
+			}
+			var values []float64
+			pprof.Do(background, pprof.Labels("contender", entrants[i].name), func(context.Context) { values, err = entrants[i].turn() })
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", entrants[i].name, err)
+			}
+			for m := range metrics {
+				samples[i][m] = append(samples[i][m], values[m])
+			}
+		}
+	}
+	return samples, nil
+}
+
+// ratios returns a line for each rival. Ours comes first, unless it was left out.
+func ratios(metrics []metric, entrants []entrant, medians [][]float64) (lines [][]string) {
+	if entrants[0].name != ours.name {
+		return nil
+	}
+	var rivals []string
+	variants := make(map[string][][]float64)
+	for i, e := range entrants {
+		if e.rival != "" && variants[e.rival] == nil {
+			rivals = append(rivals, e.rival)
+		}
+		variants[e.rival] = append(variants[e.rival], medians[i])
+	}
+	for _, rival := range rivals {
+		line := []string{"  ratio to " + rival}
+		if len(variants[rival]) > 1 {
+			line[0] = "  ratio to the better " + rival
+		}
+		for m, metric := range metrics {
+			least := math.Inf(1)
+			for _, theirs := range variants[rival] {
+				advantage := medians[0][m] / theirs[m]
+				if metric.lower {
+					advantage = 1 / advantage
+				}
+				least = min(least, advantage)
+			}
+			if line = append(line, ""); !metric.unrated {
+				line[m+1] = fmt.Sprintf("%.2f", least)
+			}
+		}
+		lines = append(lines, line)
+	}
+	return lines
 }
 
 // clearLocks keeps one contender's leftovers from slowing the next.
 func (b *bench) clearLocks() error {
-	for _, s := range b.servers {
+	for _, s := range b.launched {
 		if err := s.Admin.FlushAll(background).Err(); err != nil {
 			return err
 		}
@@ -101,11 +144,11 @@ func (b *bench) clearLocks() error {
 	return nil
 }
 
-func (b *bench) print(rows ...[]string) error {
+func (b *bench) print(lines ...[]string) error {
 	table := tabwriter.NewWriter(b.out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table)
-	for _, row := range rows {
-		fmt.Fprintln(table, strings.Join(row, "\t"))
+	for _, line := range lines {
+		fmt.Fprintln(table, strings.Join(line, "\t"))
 	}
 	return table.Flush()
 }

@@ -10,15 +10,11 @@ import (
 	"github.com/go-redsync/redsync/v4"
 	redsyncredis "github.com/go-redsync/redsync/v4/redis"
 	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
-	"github.com/redis/go-redis/v9"
 	"github.com/redis/rueidis"
 	"github.com/redis/rueidis/rueidislock"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/rig"
 )
-
-const ttl = 10 * time.Second
 
 // A locker is one client of a library.
 type locker struct {
@@ -28,42 +24,35 @@ type locker struct {
 
 // A contender is a library in one configuration.
 type contender struct {
-	name string
-	open func([]*rig.Server) (locker, error)
+	name  string
+	rival string // the library, unless it is ours
+	open  func(deployment) (locker, error)
 }
 
 var (
-	ours     = oursAs("redlock", func(c *redlock.Client, key string) *redlock.Lock { return c.Mutex(key) })
-	redsyncs = []contender{redsyncAs("redsync"), redsyncAs("redsync fail-fast", redsync.WithFailFast(true))}
+	ours        = oursAs("redlock", func(c *redlock.Client, key string) *redlock.Lock { return c.Mutex(key) })
+	quorumLocks = []contender{ours, redsyncAs("redsync"), redsyncAs("redsync fail-fast", redsync.WithFailFast(true))}
 )
 
-// dial gives every library that uses go-redis the same clients, on their defaults.
-func dial(servers []*rig.Server) (clients []redis.UniversalClient, closeAll func()) {
-	for _, s := range servers {
-		clients = append(clients, redis.NewClient(&redis.Options{Addr: s.Addr}))
-	}
-	return clients, func() {
-		for _, c := range clients {
-			_ = c.Close()
-		}
-	}
-}
-
 // openRedlock returns a client with every safety default on, once the servers are out of quarantine.
-func openRedlock(servers []*rig.Server, ttl time.Duration) (*redlock.Client, func(), error) {
-	for _, s := range servers {
-		if err := s.WaitUptime(max(ttl, 10*time.Second) + time.Second); err != nil {
+func openRedlock(d deployment, ttl time.Duration) (*redlock.Client, func(), error) {
+	maxTTL := max(ttl, d.ttl)
+	for _, s := range d.servers {
+		if err := s.WaitUptime(maxTTL + time.Second); err != nil {
 			return nil, nil, err
 		}
 	}
-	nodes, closeNodes := dial(servers)
-	client, err := redlock.New(nodes, redlock.WithTTL(ttl), redlock.WithLogger(slog.New(slog.DiscardHandler)))
+	nodes, closeNodes, err := d.dial()
+	if err != nil {
+		return nil, nil, err
+	}
+	client, err := redlock.New(nodes, redlock.WithTTL(ttl), redlock.WithMaxTTL(maxTTL), redlock.WithLogger(slog.New(slog.DiscardHandler)))
 	return client, func() { client.Close(); closeNodes() }, err
 }
 
 func oursAs(name string, describe func(*redlock.Client, string) *redlock.Lock) contender {
-	return contender{name, func(servers []*rig.Server) (locker, error) {
-		client, closeAll, err := openRedlock(servers, ttl)
+	return contender{name, "", func(d deployment) (locker, error) {
+		client, closeAll, err := openRedlock(d, d.ttl)
 		return locker{func(ctx context.Context, key string) (func() error, error) {
 			lease, err := describe(client, key).Acquire(ctx)
 			return lease.Release, err
@@ -72,8 +61,11 @@ func oursAs(name string, describe func(*redlock.Client, string) *redlock.Lock) c
 }
 
 func redsyncAs(name string, opts ...redsync.Option) contender {
-	return contender{name, func(servers []*rig.Server) (locker, error) {
-		nodes, closeAll := dial(servers)
+	return contender{name, "redsync", func(d deployment) (locker, error) {
+		nodes, closeAll, err := d.dial()
+		if err != nil {
+			return locker{}, err
+		}
 		var pools []redsyncredis.Pool
 		for _, node := range nodes {
 			pools = append(pools, goredis.NewPool(node))
@@ -96,18 +88,21 @@ func redsyncAs(name string, opts ...redsync.Option) contender {
 	}}
 }
 
-var bsmRedislock = contender{"bsm/redislock", func(servers []*rig.Server) (locker, error) {
-	nodes, closeAll := dial(servers)
+var bsmRedislock = contender{"bsm/redislock", "bsm/redislock", func(d deployment) (locker, error) {
+	nodes, closeAll, err := d.dial()
+	if err != nil {
+		return locker{}, err
+	}
 	client := redislock.New(nodes[0])
 	return locker{func(ctx context.Context, key string) (func() error, error) {
-		lock, err := client.Obtain(ctx, key, ttl, nil)
+		lock, err := client.Obtain(ctx, key, d.ttl, nil)
 		return func() error { return lock.Release(ctx) }, err
 	}, closeAll}, nil
 }}
 
-var rueidisLock = contender{"rueidislock", func(servers []*rig.Server) (locker, error) {
+var rueidisLock = contender{"rueidislock", "rueidislock", func(d deployment) (locker, error) {
 	client, err := rueidislock.NewLocker(rueidislock.LockerOption{
-		ClientOption:   rueidis.ClientOption{InitAddress: []string{servers[0].Addr}},
+		ClientOption:   rueidis.ClientOption{InitAddress: d.addrs},
 		KeyMajority:    1, // one key for each lock, which is its fastest
 		NoLoopTracking: true,
 	})

@@ -12,11 +12,11 @@ import (
 
 // contended makes entrants of the quorum locks, whose turns each get this many new clients.
 func (b *bench) contended(clients int, turn func([]locker) ([]float64, error)) []entrant {
-	return enter([]contender{ours, redsyncs[0], redsyncs[1]}, func(c contender) ([]float64, error) {
+	return enter(quorumLocks, func(c contender) ([]float64, error) {
 		lockers := make([]locker, clients)
 		for i := range lockers {
 			var err error
-			if lockers[i], err = c.open(b.servers); err != nil {
+			if lockers[i], err = c.open(b.direct(b.servers)); err != nil {
 				return nil, err
 			}
 			defer lockers[i].close()
@@ -31,7 +31,7 @@ func (b *bench) contended(clients int, turn func([]locker) ([]float64, error)) [
 // hotKey has 16 workers on 4 clients share one key, with 1 ms inside and 1 ms outside.
 func (b *bench) hotKey() error {
 	metrics := []metric{{name: "p99 wait ms", lower: true, charted: true}, {name: "longest wait ms", lower: true}, {name: "locks/s"}}
-	return b.compare("One key, 16 workers", metrics, b.contended(4, func(lockers []locker) ([]float64, error) {
+	return b.compare(metrics, b.contended(4, func(lockers []locker) ([]float64, error) {
 		key, length := freshKey(), 3*b.turn
 		waits := make([][]time.Duration, 16)
 		var inside, inTime atomic.Int64
@@ -66,7 +66,7 @@ func (b *bench) hotKey() error {
 // handover times from a holder's call to release until a waiter on another client is inside.
 func (b *bench) handover() error {
 	metrics := []metric{{name: "median ms", lower: true, charted: true}}
-	return b.compare("Release to the next holder", metrics, b.contended(2, func(lockers []locker) ([]float64, error) {
+	return b.compare(metrics, b.contended(2, func(lockers []locker) ([]float64, error) {
 		var gaps []time.Duration
 		_, err := repeat(1, 2*b.turn, func(int) error {
 			key := freshKey()

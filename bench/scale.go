@@ -24,19 +24,19 @@ func liveHeap() float64 {
 
 // localWaiters counts the commands that the servers run while many goroutines wait for one key.
 func (b *bench) localWaiters() error {
-	rows := [][]string{{"Local waiters on one key", "Redis commands/s, those inside scripts too"}}
+	lines := [][]string{{b.row.heading(), "Redis commands/s, those inside scripts too"}}
 	for _, n := range []int{b.waiters, 10 * b.waiters} {
 		rate, err := b.trafficOfWaiters(n)
 		if err != nil {
 			return err
 		}
-		rows = append(rows, []string{"  " + strconv.Itoa(n), figure(rate)})
+		lines = append(lines, []string{"  " + strconv.Itoa(n), figure(rate)})
 	}
-	return b.print(rows...)
+	return b.print(lines...)
 }
 
 func (b *bench) trafficOfWaiters(n int) (float64, error) {
-	client, closeAll, err := openRedlock(b.servers, ttl)
+	client, closeAll, err := openRedlock(b.direct(b.servers), b.ttl)
 	if err != nil {
 		return 0, err
 	}
@@ -66,20 +66,24 @@ func (b *bench) trafficOfWaiters(n int) (float64, error) {
 	return (after - before) / (10 * b.turn).Seconds(), errors.Join(errBefore, errAfter, waiters.Wait())
 }
 
-// manyLeases holds leases for three TTLs.
+// manyLeases holds leases for three TTLs. Each is renewed as often whatever the TTL, so the smaller
+// number has a shorter one, to save time.
 func (b *bench) manyLeases() error {
-	rows := [][]string{{fmt.Sprintf("Leases held for 3 × %v", b.leaseTTL), "lost", "goroutines", "bytes/lease", "client CPU µs/lease", "server CPU µs/lease"}}
-	for _, n := range []int{b.leases, 10 * b.leases} {
-		values, err := b.holdLeases(n)
+	lines := [][]string{{b.row.heading(), "lost", "goroutines", "bytes/lease", "client CPU µs/lease", "server CPU µs/lease"}}
+	for _, size := range []struct {
+		n   int
+		ttl time.Duration
+	}{{b.leases, b.leaseTTL}, {10 * b.leases, 3 * b.leaseTTL}} {
+		values, err := b.holdLeases(size.n, size.ttl)
 		if err != nil {
 			return err
 		}
-		rows = append(rows, row(strconv.Itoa(n), values...))
+		lines = append(lines, figures(fmt.Sprintf("%d, TTL %v", size.n, size.ttl), values...))
 	}
-	return b.print(rows...)
+	return b.print(lines...)
 }
 
-func row(name string, values ...float64) []string {
+func figures(name string, values ...float64) []string {
 	cells := []string{"  " + name}
 	for _, value := range values {
 		cells = append(cells, figure(value))
@@ -87,8 +91,8 @@ func row(name string, values ...float64) []string {
 	return cells
 }
 
-func (b *bench) holdLeases(n int) ([]float64, error) {
-	client, closeAll, err := openRedlock(b.servers, b.leaseTTL)
+func (b *bench) holdLeases(n int, ttl time.Duration) ([]float64, error) {
+	client, closeAll, err := openRedlock(b.direct(b.servers), ttl)
 	if err != nil {
 		return nil, err
 	}
@@ -115,8 +119,8 @@ func (b *bench) holdLeases(n int) ([]float64, error) {
 		return nil, err
 	}
 	goroutines := 0
-	for end := time.Now().Add(3 * b.leaseTTL); time.Now().Before(end); {
-		time.Sleep(b.leaseTTL / 100)
+	for end := time.Now().Add(3 * ttl); time.Now().Before(end); {
+		time.Sleep(ttl / 100)
 		goroutines = max(goroutines, runtime.NumGoroutine())
 	}
 	cpu, err := before.microsEach(b.servers, n)
@@ -133,17 +137,17 @@ func (b *bench) holdLeases(n int) ([]float64, error) {
 
 // hungNodes stops two of the five servers with SIGSTOP under the load of 64 callers.
 func (b *bench) hungNodes() error {
-	l, err := ours.open(b.servers)
+	l, err := ours.open(b.direct(b.servers))
 	if err != nil {
 		return err
 	}
 	defer l.close()
-	rows := [][]string{{"Two of five nodes hung, callers: 64", "locks/s", "p99 ms", "live heap MiB", "goroutines"}}
+	lines := [][]string{{b.row.heading(), "locks/s", "p99 ms", "live heap MiB", "goroutines"}}
 	const phases = 6
 	length := b.hang / phases
 	phase := func(name string) error {
 		values, err := loadFor(l, length)
-		rows = append(rows, row(name, values...))
+		lines = append(lines, figures(name, values...))
 		return err
 	}
 	if _, err := loadFor(l, b.turn); err != nil { // to warm up
@@ -163,7 +167,7 @@ func (b *bench) hungNodes() error {
 			return err
 		}
 	}
-	return b.print(rows...)
+	return b.print(lines...)
 }
 
 // loadFor returns the rate and the p99 of lock and unlock, and the heap and goroutines near the start,

@@ -2,7 +2,7 @@ package main
 
 import (
 	"context"
-	"fmt"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -38,6 +38,7 @@ func repeat(n int, d time.Duration, step func(worker int) error) (int, error) {
 
 var lastKey atomic.Int64
 
+// freshKey has no hash tag, so its keys fall all over the slots of a cluster.
 func freshKey() string { return "account:" + strconv.FormatInt(lastKey.Add(1), 10) }
 
 func throughputMetrics(charted bool) []metric {
@@ -64,14 +65,14 @@ func (b *bench) throughput(servers []*rig.Server, workers, locksPerStep int, ste
 }
 
 // uncontended has callers lock and unlock a new key each time.
-func (b *bench) uncontended(servers []*rig.Server, callers int, contenders ...contender) []entrant {
+func (b *bench) uncontended(d deployment, callers int, contenders ...contender) []entrant {
 	return enter(contenders, func(c contender) ([]float64, error) {
-		l, err := c.open(servers)
+		l, err := c.open(d)
 		if err != nil {
 			return nil, err
 		}
 		defer l.close()
-		return b.throughput(servers, callers, 1, func(int) error { return l.cycle(background, freshKey()) })
+		return b.throughput(d.servers, callers, 1, func(int) error { return l.cycle(background, freshKey()) })
 	})
 }
 
@@ -79,7 +80,10 @@ func (b *bench) uncontended(servers []*rig.Server, callers int, contenders ...co
 // each node and then one of DEL, with no token check, fence or renewal.
 func (b *bench) floor(callers int) entrant {
 	return entrant{name: "floor", turn: func() ([]float64, error) {
-		nodes, closeAll := dial(b.servers)
+		nodes, closeAll, err := b.direct(b.servers).dial()
+		if err != nil {
+			return nil, err
+		}
 		defer closeAll()
 		keys := make([]string, callers)
 		onAll := func(command func(redis.Pipeliner, string)) error {
@@ -100,7 +104,7 @@ func (b *bench) floor(callers int) entrant {
 			for i := range keys {
 				keys[i] = freshKey()
 			}
-			if err := onAll(func(p redis.Pipeliner, key string) { p.SetNX(background, key, "token", ttl) }); err != nil {
+			if err := onAll(func(p redis.Pipeliner, key string) { p.SetNX(background, key, "token", b.ttl) }); err != nil {
 				return err
 			}
 			return onAll(func(p redis.Pipeliner, key string) { p.Del(background, key) })
@@ -108,35 +112,27 @@ func (b *bench) floor(callers int) entrant {
 	}}
 }
 
-func (b *bench) distinctKeys() error {
-	for _, callers := range []int{1, 64, 512} {
-		entrants := append(b.uncontended(b.servers, callers, ours, redsyncs[0], redsyncs[1]), b.floor(callers))
-		if err := b.compare(fmt.Sprintf("Distinct keys, callers: %d", callers), throughputMetrics(true), entrants); err != nil {
-			return err
-		}
-	}
-	return nil
+func (b *bench) singleNode(callers int) error {
+	contenders := slices.Concat(quorumLocks, []contender{bsmRedislock, rueidisLock})
+	return b.compare(throughputMetrics(true), b.uncontended(b.direct(b.servers[:1]), callers, contenders...))
 }
 
-func (b *bench) singleNode() error {
-	for _, callers := range []int{1, 64} {
-		entrants := b.uncontended(b.servers[:1], callers, ours, bsmRedislock, rueidisLock)
-		if err := b.compare(fmt.Sprintf("One node, callers: %d", callers), throughputMetrics(false), entrants); err != nil {
-			return err
-		}
-	}
-	return nil
+func (b *bench) clusterNode(callers int) error {
+	d := b.direct(b.masters)
+	d.cluster = true
+	return b.compare(throughputMetrics(true), b.uncontended(d, callers, slices.Concat(quorumLocks, []contender{bsmRedislock})...))
+}
+
+func (b *bench) fiveNodes(callers int) error {
+	return b.compare(throughputMetrics(true), append(b.uncontended(b.direct(b.servers), callers, quorumLocks...), b.floor(callers)))
 }
 
 func (b *bench) otherKinds() error {
-	entrants := b.uncontended(b.servers, 64,
-		contender{"Mutex", ours.open},
+	entrants := b.uncontended(b.direct(b.servers), 64,
+		contender{name: "Mutex", open: ours.open},
 		oursAs("MultiMutex of 2", func(c *redlock.Client, key string) *redlock.Lock { return c.MultiMutex([]string{key, key + ":b"}) }),
 		oursAs("ReadMutex", func(c *redlock.Client, key string) *redlock.Lock { return c.ReadMutex(key) }),
 		oursAs("Semaphore of 8", func(c *redlock.Client, key string) *redlock.Lock { return c.Semaphore(key, 8) }),
 	)
-	for i := range entrants {
-		entrants[i].rival = false
-	}
-	return b.compare("Kinds of lock, callers: 64", throughputMetrics(false), entrants)
+	return b.compare(throughputMetrics(false), entrants)
 }
