@@ -46,6 +46,7 @@ func (p plan) rows() (rows []row) {
 	}
 	byCallers("network/closed", network, fmt.Sprintf("%g ms to five servers, no pauses, ", millis(far)),
 		func(b *bench, n int) error { return b.closedLoop(far, n) }, p.crowd)
+	byCallers("etcd", "Three servers against three members of etcd", "", (*bench).againstEtcd, 1, 64)
 
 	return append(rows,
 		row{"kinds", fiveServers, "kinds of lock, 64 callers", (*bench).otherKinds},
