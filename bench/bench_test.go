@@ -12,7 +12,7 @@ import (
 )
 
 var tinyPlan = plan{
-	rounds: 1, turn: 30 * time.Millisecond, think: 5 * time.Millisecond, ttl: 3 * time.Second, crowd: 96,
+	rounds: 1, turn: 30 * time.Millisecond, think: 5 * time.Millisecond, ttl: 3 * time.Second, crowd: 32,
 	hang: 300 * time.Millisecond, waiters: 10, leases: 10, leaseTTL: 150 * time.Millisecond,
 }
 

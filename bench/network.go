@@ -45,7 +45,7 @@ func (b *bench) randomArrivals(nodes int, roundTrip time.Duration, callers int) 
 	}
 	length := b.turn
 	if callers < 64 {
-		length += length / 2 // few callers give few samples
+		length *= 2 // few callers give few samples
 	}
 	entrants := enter(contenders, func(c contender) ([]float64, error) {
 		l, err := c.open(d)

@@ -30,7 +30,7 @@ type plan struct {
 }
 
 var fullPlan = plan{
-	rounds: 5, turn: 750 * time.Millisecond, think: 50 * time.Millisecond, ttl: 10 * time.Second, crowd: 512,
+	rounds: 5, turn: 600 * time.Millisecond, think: 50 * time.Millisecond, ttl: 10 * time.Second, crowd: 512,
 	hang: time.Minute, waiters: 1000, leases: 10_000, leaseTTL: 10 * time.Second,
 }
 
