@@ -216,9 +216,10 @@ func TestCheckSurvivesAMalformedHandshake(t *testing.T) {
 	})
 	rdb := redis.NewClient(&redis.Options{Addr: addr, DB: 1, PoolSize: 1})
 	t.Cleanup(func() { _ = rdb.Close() })
-	rig.Must(t, rdb.Ping(t.Context()).Err())
+	client := testbed.ClientOn(t, rdb)
+	rig.Must(t, testbed.TryOnce(t.Context(), client.Mutex("k"))) // so it has a connection to vote on
 	spoilt.Store(true)
-	wantFindings(t, mustCheck(t, testbed.ClientOn(t, rdb)), addr, "unknown: malformed")
+	wantFindings(t, mustCheck(t, client), addr, "unknown: malformed")
 }
 
 // withINFO starts a stand-in for a server that words its INFO otherwise.
@@ -259,6 +260,10 @@ func TestCheckKnowsTheVersionsThatIgnoreMinReplicas(t *testing.T) {
 	rig.StartReplica(t, rig.Access{}, master)
 	want("6.2.0", "warning: ignores min-replicas-to-write")
 	rig.RunOn(t, []*rig.Server{master.Server}, "CONFIG", "SET", "min-replicas-to-write", 1)
+	rig.Eventually(t, "the master counts its replica", func() bool {
+		good, _ := master.Info("Replication", "min_slaves_good_slaves")
+		return good == "1"
+	})
 	want("6.2.6", "critical: ignores min-replicas-to-write")
 	want("6.2.7")
 	want("6.2.14")

@@ -270,8 +270,8 @@ func TestAcquireIsSentOnceToAClusterThoughItsReplyIsLost(t *testing.T) {
 	rig.WantError(t, err, redlock.ErrNoQuorum)
 	rig.WantNoMatch(t, err, redlock.ErrBusy)
 	rig.Eventually(t, "the attempt is rolled back", func() bool { return owner.Admin.Exists(t.Context(), "k").Val() == 0 })
-	if calls := commandCalls(t, owner.Server, "evalsha"); calls != 2 {
-		t.Fatalf("the shard had %d calls; want the acquire and its roll-back", calls)
+	if calls := commandCalls(t, owner.Server, "set"); calls != 2 {
+		t.Fatalf("the shard ran %d SETs; want one acquire's, of the lock and the counter", calls)
 	}
 	rig.Must(t, testbed.TryOnce(t.Context(), lock))
 }

@@ -202,6 +202,8 @@ func TestEventsPastTheBoundAreDroppedAndCounted(t *testing.T) {
 		report()
 	}
 	blocked.open()
+	// Close would give the observer only a node timeout for them.
+	rig.Eventually(t, "the events have come", func() bool { return len(log.of(redlock.EventAcquire)) > bound })
 	rig.Must(t, client.Close())
 
 	var dropped int64

@@ -3,25 +3,19 @@ package redisnode
 import (
 	"context"
 	"errors"
-	"maps"
 	"net"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlock/redlock/internal/script"
 )
 
-const (
-	// maxShards is how many shards have a queue to themselves. Any more share those.
-	maxShards = 256
-	// layoutLife is how long a layout is trusted. Making one takes a few milliseconds.
-	layoutLife = 5 * time.Second
-)
+// maxShards is how many shards have a queue to themselves. Any more share those.
+const maxShards = 256
 
 // A clusterNode is a whole Redis Cluster, which has one vote.
 type clusterNode struct {
@@ -35,20 +29,7 @@ type clusterNode struct {
 	mu      sync.Mutex
 	numbers map[string]int // of the shards, by address
 	addrs   [maxShards]string
-	layout  *layout
-}
-
-// A layout is the masters of a cluster, at one time.
-type layout struct {
-	masters map[string]master // by address
-	made    time.Time
-	// generation rises when none of the masters of the layout before is left: the cluster as a whole has been replaced.
-	generation int
-}
-
-type master struct {
-	endpoint
-	home int // its lowest slot, where it has its records
+	layout  layout
 }
 
 func newClusterNode(b base, users *redis.ClusterClient, isOwn bool) *clusterNode {
@@ -80,14 +61,12 @@ func (n *clusterNode) Close() error {
 func (*clusterNode) Shards() int { return maxShards }
 
 func (n *clusterNode) ShardOf(slot int) int {
-	if !n.hasMap.Load() {
-		return 0
+	if n.hasMap.Load() {
+		if addr := n.addrFor(slot); addr != "" {
+			return n.numberOf(addr)
+		}
 	}
-	shard, err := n.masterOf(context.Background(), slot)
-	if err != nil {
-		return 0
-	}
-	return n.numberOf(shard.Options().Addr)
+	return 0
 }
 
 func (n *clusterNode) numberOf(addr string) int {
@@ -173,7 +152,7 @@ func masterIn(ctx context.Context, cluster *redis.ClusterClient, slot int) (_ *r
 // locate returns a shard as the user's client has it, so that the hooks on its shards apply, and so that
 // closing it shows. The settings are the same without, so it does not wait for long.
 func (n *clusterNode) locate(ctx context.Context, shard endpoint) endpoint {
-	m, isMapped := n.layoutWith(shard.addr).masters[shard.addr]
+	m, isMapped := n.lastLayout().masters[shard.addr]
 	if !isMapped {
 		return shard
 	}
@@ -185,50 +164,13 @@ func (n *clusterNode) locate(ctx context.Context, shard endpoint) endpoint {
 	return m.endpoint
 }
 
-// layoutWith returns a recent layout, which has the master at addr unless the map lacks it too.
-func (n *clusterNode) layoutWith(addr string) *layout {
-	n.mu.Lock()
-	old := n.layout
-	n.mu.Unlock()
-	if old != nil {
-		// An address that the map lacks is no reason for a new layout in every batch.
-		if age := n.now().Sub(old.made); age < script.SessionLength || age < layoutLife && old.masters[addr].redis != nil {
-			return old
-		}
-	}
-	fresh := &layout{masters: make(map[string]master), made: n.now()}
-	var last *redis.Client
-	for slot := range script.Slots {
-		if shard, err := n.masterOf(context.Background(), slot); err == nil && shard != last {
-			if addr := shard.Options().Addr; fresh.masters[addr].redis == nil {
-				fresh.masters[addr] = master{endpoint{shard, addr}, slot}
-			}
-			last = shard
-		}
-	}
-
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if old = n.layout; old != nil {
-		if len(fresh.masters) == 0 {
-			return old
-		}
-		fresh.generation = old.generation
-		if !slices.ContainsFunc(slices.Collect(maps.Keys(old.masters)), func(addr string) bool { return fresh.masters[addr].redis != nil }) {
-			fresh.generation++
-		}
-	}
-	n.layout = fresh
-	return fresh
-}
-
 // redirected returns the endpoint that a shard has named. The user's client may reach it at another address.
 func (n *clusterNode) redirected(from endpoint, named string) endpoint {
 	if host, port, _ := net.SplitHostPort(named); host == "" { // the host of the shard that said so
 		host, _, _ = net.SplitHostPort(from.addr)
 		named = net.JoinHostPort(host, port)
 	}
-	for _, m := range n.layoutWith(named).masters {
+	for _, m := range n.lastLayout().masters {
 		if m.redis.NodeAddress() == named {
 			return m.endpoint
 		}

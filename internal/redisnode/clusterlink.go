@@ -80,7 +80,7 @@ func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer) (sent bool, e
 	}
 	if len(ops) == 0 {
 		addr := l.addrOf(l.shard)
-		if m := l.layoutWith(addr).masters[addr]; m.redis != nil {
+		if m := l.lastLayout().masters[addr]; m.redis != nil {
 			return l.wireTo(m.endpoint, m.home).Exchange(nil, nil)
 		}
 		return false, errMoving
@@ -170,13 +170,13 @@ func (p *parcel) deliver(w *wire, batch []*script.Op, all []Answer) {
 // wireTo returns the wire to a shard that has a slot. Until the map knows the shard, that slot is its home:
 // this can only misplace the record of a promotion, which makes another client wait longer.
 func (l *clusterLink) wireTo(to endpoint, slot int) *wire {
-	if m, isMapped := l.layoutWith(to.addr).masters[to.addr]; isMapped {
+	if m, isMapped := l.layoutWith(to.addr, slot).masters[to.addr]; isMapped {
 		slot = m.home
 	}
 	w := l.wires[to.addr]
 	if w == nil {
 		w = newWire(&l.Config, func(c uptime.Contact, promotionAge func() script.Reply) (Eligibility, *script.Note) {
-			c.Addr, c.Generation = to.addr, l.layoutWith(to.addr).generation
+			c.Addr, c.Generation = to.addr, l.lastLayout().generation
 			return l.judge(c, promotionAge)
 		}, func() Conn {
 			return &conn{find: func(ctx context.Context) endpoint { return l.locate(ctx, to) }, timeout: l.Timeout}
