@@ -1,21 +1,19 @@
--- The files of this folder are joined into one script, in the order that script.go lists.
--- There is no "#!lua" line: with one, a server that is out of memory would refuse releases too.
+-- What the other files have in common.
 
-local stem = ARGV[1] -- the client's prefix and the reserved marker
-local MAX_TTL = ARGV[4] -- the client's, in milliseconds; '0' if it has no quarantine
-local YES, NO = 1, 0
-local KEYS, ARGV, type, try = KEYS, ARGV, type, redis.pcall -- locals are faster
+-- The stem is the client's prefix and the reserved marker. MAX_TTL is the client's, in milliseconds, and '0'
+-- if it has no quarantine.
+local IDENTIFY, MAX_TTL, stem = string.match(ARGV[4], '^(%d) (%d+) (.*)')
+local type = type
 
 -- Handlers by operation code. Each gets the key of the lock's line, and the positions at which
--- its other keys and its arguments start.
+-- its other keys and its arguments start, and the number of its arguments.
 local ops = {}
 
 -- Functions that complete replies once the batch has run, by the key that they read.
 local afterwards
 
--- Whether any lock of this batch may have a line, or a release may be of a barred value. One EXISTS
--- for them all spares the uncontended path.
-local contended
+-- Whether any lock of this batch may have a line, or a release may be of a barred value.
+local contended = watched_found and watched_found ~= 0
 local next_barred -- the position in KEYS of the barred set for the next exclusive release
 
 local load_the_rest -- which is done whenever the batch is contended, and defines these:

@@ -2,7 +2,6 @@
 
 local LAST_FENCE = 9007199254740991 -- 2^53 - 1: past it, Lua's numbers skip integers
 
-local DAY = 86400000000 -- in microseconds, as fences are
 local YEAR_2026 = 1767225600000000 -- a server's clock that reads less is wrong, and no judge of a client's
 
 -- The number in a fence counter, or nil if it has none.
@@ -23,9 +22,9 @@ end
 -- Acquire: replies with the counter, set to max(counter + 1, proposal). It refuses a proposal that is
 -- more than a day ahead of both the counter and the clock. Taking the clock in its place would be wrong
 -- whenever it is this server's clock that is off: after a loss of data, the fence would fall.
-function ops.A(line, k, a)
+function ops.A(line, k, a, args)
   local lock, counter = KEYS[k], KEYS[k + 1]
-  local value, ttl, proposal, ticket = ARGV[a], ARGV[a + 1], ARGV[a + 2], ARGV[a + 3]
+  local value, ttl, proposal, ticket = ARGV[a], ARGV[a + 1], ARGV[a + 2], args > 3 and ARGV[a + 3] or ''
   if contended and must_yield(line, ticket, '') or not call('SET', lock, value, 'NX', 'PX', ttl) then
     load_the_rest()
     return refuse(lock, KEYS[k + 2])
@@ -76,8 +75,9 @@ local function remove(line, lock, value, ticket)
 end
 
 -- Release. A barred value is removed too, but the reply says what a renewal would: it was lost.
-function ops.R(line, k, a)
+function ops.R(line, k, a, args)
   local barred = KEYS[next_barred]
   next_barred = next_barred + 1
-  return remove(line, KEYS[k], ARGV[a], ARGV[a + 1]) and not (contended and is_barred(barred, ARGV[a])) and YES or NO
+  local ticket = args > 1 and ARGV[a + 1] or ''
+  return remove(line, KEYS[k], ARGV[a], ticket) and not (contended and is_barred(barred, ARGV[a])) and YES or NO
 end

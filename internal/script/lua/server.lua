@@ -6,6 +6,8 @@ local function read_record(key, pattern)
   return string.match(type(text) == 'string' and text or '', pattern)
 end
 
+local SESSION_LENGTH = 100 -- in milliseconds, as in script.go; an announcement must outlast its session by a MaxTTL
+
 -- Returns a longer MaxTTL than the client's, if one is in use, and for how long that holds. Otherwise it
 -- records the client's, if asked to.
 local function longest_max_ttl(record, announce)
@@ -14,7 +16,7 @@ local function longest_max_ttl(record, announce)
   if longest > own and left > 0 then
     return longest, left
   end
-  local needed = own + ARGV[6]
+  local needed = own + SESSION_LENGTH
   if announce and (longest ~= own or left < needed) then
     -- The slack spares most calls a write. A server that refuses writes still answers.
     try('SET', record, MAX_TTL, 'PX', digits(needed + math.min(own / 2, 400)))

@@ -50,7 +50,7 @@ func NewRequest(command []any) Request {
 }
 
 // Identifies reports whether a request of the lock's script asks for the server's identity.
-func (r Request) Identifies() bool { return r.Args[r.Keys+2] != "0" }
+func (r Request) Identifies() bool { return r.Args[r.Keys+3][0] != '0' }
 
 func format(arg any) string {
 	switch arg := arg.(type) {

@@ -1,0 +1,62 @@
+-- The files of this folder are joined into one script, in the order that script.go lists.
+-- There is no "#!lua" line: with one, a server that is out of memory would refuse releases too.
+--
+-- This part runs the acquires and releases of mutexes for as long as nothing is unusual, and most calls end in
+-- it. It defines no function, since a script would do that anew on each call, at more than the cost of a lock.
+-- It decides nothing by itself: at the first doubt it undoes the operation, and leaves that and the rest to
+-- batch.lua, which describes the arguments.
+
+local KEYS, ARGV, try = KEYS, ARGV, redis.pcall -- locals are faster
+local YES, NO = 1, 0
+local DAY = 86400000000 -- in microseconds, as fences are
+local REPLICA = 'READONLY the server is a replica, and only masters vote' -- the next connection may find the new master
+
+local plan, watched, plain = ARGV[1], ARGV[2] + 0, ARGV[3] + 0
+local size = #plan / 3
+local replies, freed, done, k, a = {}, {}, 0, watched + 1, 5
+
+-- How many of the batch's lines and barred sets there are. One EXISTS for them all spares the uncontended path.
+local watched_found = size > 0 and try('EXISTS', unpack(KEYS, 1, watched))
+
+if watched_found == 0 and plain > 0 then
+  local byte, tonumber, latest = string.byte, tonumber, nil
+  for i = 1, plain do
+    local lock, value = KEYS[k], ARGV[a]
+    if byte(plan, 3 * i - 2) == 82 then -- "R"
+      if try('GET', lock) ~= value then
+        break
+      end
+      freed[#freed + 1], replies[i], k, a = lock, YES, k + 1, a + 1
+    else
+      local granted = try('SET', lock, value, 'NX', 'PX', ARGV[a + 1])
+      if not (granted and granted.ok) then
+        break
+      end
+      local counter, proposal = KEYS[k + 1], ARGV[a + 2]
+      local text = try('SET', counter, proposal, 'GET')
+      local fence, last = proposal + 0, tonumber(text or 0)
+      if last and fence > last + DAY and not latest then
+        latest = (try('TIME')[1] or 0) * 1000000 + DAY
+      end
+      if not (last and last % 1 == 0 and last < fence and (fence <= last + DAY or fence <= latest)) then
+        if not text then
+          try('DEL', counter)
+        elseif type(text) == 'string' then
+          try('SET', counter, text)
+        end
+        try('DEL', lock)
+        break
+      end
+      replies[i], k, a = fence, k + 3, a + 3
+    end
+    done = i
+  end
+  -- Until here, an acquire of a released key has found it taken, and has ended the loop.
+  local deleted = #freed > 0 and try('DEL', unpack(freed))
+  if type(deleted) == 'table' then
+    return redis.error_reply(string.find(deleted.err, 'READONLY', 1, true) and REPLICA or deleted.err .. ' (DEL)')
+  elseif done == size then
+    return replies
+  end
+end
+
