@@ -106,8 +106,8 @@ func (a *acquisition) gather(keys []script.Key) error {
 				return err
 			}
 		}
-		w := waiter{wait: &a.wait, lines: a.lines, lock: a.lock}
-		g, err := w.acquire(&keys[0], tried)
+		w := waiter{wait: &a.wait, lines: a.lines, lock: a.lock, key: keys[:1]}
+		g, err := w.acquire(tried)
 		if err != nil {
 			return err
 		}

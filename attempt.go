@@ -94,7 +94,7 @@ func (a *attempt) awaitMajority(ctx context.Context) error {
 		return nil
 	}
 	peek := script.Op{Verb: script.Peek, Args: &script.Args{Key: key, Mode: a.lock.mode}}
-	r := d.newRound(peek, acquireRule, d.now(), d.nodeTimeout).awaited()
+	r := d.newRound(peek, acquireRule, d.now(), d.nodeTimeout)
 	d.send(d.everyNode(), r)
 	verdict, err := d.await(ctx, r)
 	if err == nil && verdict == noQuorum {
@@ -115,7 +115,7 @@ func (a *attempt) ask(start instant, proposal int64) {
 		g := &grant{until: start.add(valid)}
 		g.ttl = config.ttl
 		g.Args = script.Args{Key: &a.keys[i], Mode: a.lock.mode, Permit: a.permit, Value: value, Millis: config.millis, Ticket: a.ticket}
-		r := d.newRound(g.op(script.Acquire, proposal), acquireRule, start, valid).awaited()
+		r := d.newRound(g.op(script.Acquire, proposal), acquireRule, start, valid)
 		r.token = &g.token
 		a.grants[i], a.rounds[i] = g, r
 	}
@@ -153,7 +153,7 @@ func (a *attempt) writeBack(n int) (started bool) {
 		}
 
 		now := d.now()
-		r := d.newRound(g.op(script.WriteBack, g.fence), acquireRule, now, g.until.left(now)).awaited()
+		r := d.newRound(g.op(script.WriteBack, g.fence), acquireRule, now, g.until.left(now))
 		r.acquire = acquire
 		behind := d.everyNode()
 		for node := range d.nodes {

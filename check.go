@@ -123,7 +123,7 @@ func (c *Client) tryVote(n *node, name string) error {
 // askOne sends one request to one node, and returns its vote or why it has none.
 func (c *Client) askOne(n *node, op script.Op, t *token) (bool, error) {
 	d := c.dispatcher
-	r := d.newRound(op, oneNodeRule, c.now(), c.nodeTimeout).awaited()
+	r := d.newRound(op, oneNodeRule, c.now(), c.nodeTimeout)
 	r.token = t
 	d.send(only(n.index), r)
 	if _, err := d.await(context.Background(), r); err != nil {

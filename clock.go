@@ -2,6 +2,7 @@ package redlock
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -55,18 +56,52 @@ func (t instant) proposal() (int64, error) {
 	return max(t.wall, 1), nil
 }
 
-// A timerPool recycles timers. Each client has its own, since a timer cannot leave a synctest bubble.
-type timerPool struct{ pool sync.Pool }
-
-// get returns a timer for the caller to Reset.
-func (p *timerPool) get() *time.Timer {
-	if timer, ok := p.pool.Get().(*time.Timer); ok {
-		return timer
-	}
-	return time.NewTimer(time.Hour)
+// An alarm wakes a goroutine that waits for something, by a time at the latest. It may also ring early, for
+// an earlier user, so the goroutine looks for itself. That saves setting and stopping a timer for each wait.
+type alarm struct {
+	rung  chan struct{}
+	timer *time.Timer
+	at    time.Time   // when the timer fires, if it is set
+	isSet atomic.Bool // cleared before it rings
 }
 
-func (p *timerPool) put(timer *time.Timer) {
-	timer.Stop()
-	p.pool.Put(timer)
+// ringBy reports false if t has passed. It may miss that while the alarm is about to ring.
+func (a *alarm) ringBy(t time.Time, now clock) bool {
+	if a.isSet.Load() && !a.at.After(t) {
+		return true
+	}
+	left := t.Sub(now.mono())
+	if left <= 0 {
+		return false
+	}
+	a.at = t
+	a.isSet.Store(true)
+	a.timer.Reset(left)
+	return true
+}
+
+// An alarmPool recycles alarms. Each client has its own, since a timer cannot leave a synctest bubble.
+type alarmPool struct{ pool sync.Pool }
+
+func (p *alarmPool) get() *alarm {
+	if a, ok := p.pool.Get().(*alarm); ok {
+		return a
+	}
+	a := &alarm{rung: make(chan struct{}, 1)}
+	a.timer = time.AfterFunc(time.Hour, func() {
+		a.isSet.Store(false)
+		signal(a.rung)
+	})
+	a.timer.Stop()
+	return a
+}
+
+func (p *alarmPool) put(a *alarm) { p.pool.Put(a) }
+
+// signal wakes the receiver of a channel with room for one, unless it is already due to wake.
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
 }

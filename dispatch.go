@@ -16,7 +16,7 @@ type dispatcher struct {
 	*config
 	nodes    []*node
 	inFlight *semaphore.Weighted // see maxInFlight
-	timers   timerPool
+	alarms   alarmPool
 
 	// order is held while rounds are queued, so that all nodes get this client's requests in one
 	// order, and its own callers never split a vote.
@@ -122,16 +122,17 @@ func (d *dispatcher) release(t *token, rule rule) *round {
 	t.released.Store(true)
 	r := d.newRound(t.op(script.Release, 0), rule, d.now(), d.nodeTimeout)
 	r.token = t
-	d.send(d.everyNode(), r.awaited())
+	d.send(d.everyNode(), r)
 	return r
 }
 
 // await returns a round's final verdict, or else the context's error or ErrClosed. It waits on its
 // own timer, because go-redis does not heed contexts.
 func (d *dispatcher) await(ctx context.Context, r *round) (verdict, error) {
-	var timer *time.Timer
+	alarm := d.alarms.get()
+	defer d.alarms.put(alarm)
 	for {
-		v, _ := r.state()
+		v := r.watch(alarm.rung)
 		if v.final() {
 			return v, nil
 		}
@@ -140,19 +141,12 @@ func (d *dispatcher) await(ctx context.Context, r *round) (verdict, error) {
 			witnesses = r.awaitedWitnesses()
 			limit = d.overdueAt(r, witnesses)
 		}
-		left := limit.Sub(d.now.mono())
-		if left <= 0 {
+		if !alarm.ringBy(limit, d.now) {
 			r.giveUp(witnesses)
 			continue
 		}
-		if timer == nil {
-			timer = d.timers.get()
-			defer d.timers.put(timer)
-		}
-		timer.Reset(left)
 		select {
-		case <-r.changed:
-		case <-timer.C:
+		case <-alarm.rung:
 		case <-ctx.Done():
 			return open, ctx.Err()
 		case <-d.closing:

@@ -105,9 +105,6 @@ func (c *Client) askAll(ctx context.Context, rounds ...*round) error {
 	if err := c.ready(ctx); err != nil {
 		return err
 	}
-	for _, r := range rounds {
-		r.awaited()
-	}
 	d := c.dispatcher
 	d.send(d.everyNode(), rounds...)
 	for _, r := range rounds {

@@ -156,7 +156,7 @@ func (k *keeper) checkLease(l *Lease) error {
 }
 
 func (k *keeper) checkLeaseLocked(l *Lease) error {
-	if l.err == nil {
+	if l.err == nil && len(l.refs) > 0 {
 		now := k.now()
 		for _, r := range l.refs {
 			k.checkGrantLocked(r.grant, now)

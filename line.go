@@ -37,13 +37,14 @@ type waiter struct {
 	*wait
 	lines *waitq.Lines
 	lock  *lockSpec
+	key   []script.Key // just one
 	place *waitq.Place
 }
 
 // acquire gets the key, after all who came earlier. It is told whether the key was just tried.
-func (w *waiter) acquire(key *script.Key, tried bool) (g *grant, err error) {
+func (w *waiter) acquire(tried bool) (g *grant, err error) {
 	var isHead bool
-	w.place, isHead = w.lines.Enter(key, w.lock.mode, min(w.dispatcher.now().wall, maxProposal))
+	w.place, isHead = w.lines.Enter(&w.key[0], w.lock.mode, min(w.dispatcher.now().wall, maxProposal))
 	defer func() {
 		if g == nil && w.ctx.Err() == nil && (errors.Is(err, ErrBusy) || errors.Is(err, ErrNoQuorum)) {
 			w.lines.GiveUp(w.place, w.reason, isPermanent(w.reason))
@@ -122,8 +123,7 @@ func (w *waiter) lead() (*grant, error) {
 }
 
 func (w *waiter) try() (*grant, error) {
-	place := w.place.Args()
-	won, err := try(w.wait, w.lock, []script.Key{*place.Key}, place.Ticket)
+	won, err := try(w.wait, w.lock, w.key, w.place.Args().Ticket)
 	if len(won) == 0 {
 		return nil, err
 	}
@@ -143,7 +143,7 @@ func (w *waiter) ask(hasQuorum bool) (bool, error) {
 	} else {
 		op = script.Op{Verb: script.Peek, Args: new(*op.Args)} // a copy, since the place may get its ticket meanwhile
 	}
-	r := d.newRound(op, acquireRule, d.now(), d.nodeTimeout).awaited()
+	r := d.newRound(op, acquireRule, d.now(), d.nodeTimeout)
 	d.send(d.everyNode(), r)
 	verdict, err := d.await(w.waitCtx, r)
 	d.inFlight.Release(1)

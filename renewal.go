@@ -138,7 +138,7 @@ func (k *keeper) renewNow(ctx context.Context, grants []*grant) error {
 			return g.err
 		}
 		renewals[i] = k.newRenewalLocked(g, now)
-		rounds[i] = renewals[i].round.awaited()
+		rounds[i] = renewals[i].round
 	}
 	k.mu.Unlock()
 	d.send(d.everyNode(), rounds...)

@@ -50,30 +50,16 @@ type round struct {
 	rule     rule   // nil if nobody wants the replies
 	start    instant
 	deadline time.Time
-	changed  chan struct{} // signalled when the verdict or the time to wait changes; nil if nobody waits
-	acquire  *round        // for a write-back, the acquire that it completes
-	onFinal  func()        // called without mu on the verdict, and on each later "no"
+	acquire  *round // for a write-back, the acquire that it completes
+	onFinal  func() // called without mu on the verdict, and on each later "no"
 
 	mu       sync.Mutex
+	changed  chan<- struct{} // signalled when the verdict or the time to wait changes; nil if nobody waits
 	verdict  verdict
 	votes    []vote
 	details  []script.Reply // by node; nil while every reply is a bare number
 	negative nodeSet        // said no, whether or not they may vote
 	gaveUp   bool           // the verdict did not wait for the pending nodes
-}
-
-// awaited makes r fit to be waited for. Call it before sending.
-func (r *round) awaited() *round {
-	r.changed = make(chan struct{}, 1)
-	return r
-}
-
-// signal wakes the receiver of a channel with room for one, unless it is already due to wake.
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
 }
 
 var (
@@ -118,14 +104,14 @@ func (r *round) record(node int, a redisnode.Answer) {
 	if !before.final() {
 		r.verdict = r.rule(count(r.votes))
 	}
-	after := r.verdict
+	after, changed := r.verdict, r.changed
 	r.mu.Unlock()
 
 	if r.onFinal != nil && after.final() && (after != before || negative) {
 		r.onFinal()
 	}
 	if after != before || after == openUntilOverdue { // who is left decides how long to wait
-		signal(r.changed)
+		signal(changed)
 	}
 }
 
@@ -161,6 +147,14 @@ func (r *round) state() (v verdict, negative nodeSet) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.verdict, r.negative
+}
+
+// watch returns the verdict so far, and has changed signalled from now on. Only one goroutine may wait for a round.
+func (r *round) watch(changed chan<- struct{}) verdict {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.changed = changed
+	return r.verdict
 }
 
 // awaitedWitnesses returns the pending witnesses, if a majority has said yes and only they keep the round open.

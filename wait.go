@@ -54,7 +54,7 @@ func (w *wait) stop() {
 		w.cancel()
 	}
 	if w.timer != nil {
-		w.dispatcher.timers.put(w.timer)
+		w.timer.Stop()
 	}
 }
 
@@ -177,7 +177,7 @@ func (w *wait) nextTry() time.Time {
 // after returns a channel that fires at t. Each call takes the place of the last.
 func (w *wait) after(t time.Time) <-chan time.Time {
 	if w.timer == nil {
-		w.timer = w.dispatcher.timers.get()
+		w.timer = time.NewTimer(time.Hour)
 	}
 	w.timer.Reset(t.Sub(w.dispatcher.now.mono()))
 	return w.timer.C

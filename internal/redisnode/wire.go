@@ -113,7 +113,9 @@ func (w *wire) run(ops []*script.Op, answers []Answer, limit time.Duration) erro
 		return err
 	}
 	w.answered = w.now()
-	w.least.add(w.answered.Sub(start), w.answered)
+	// A large batch says little about the network, so it raises the estimate only by what its work cannot explain.
+	took := w.answered.Sub(start)
+	w.least.add(min(took, max(w.least.value(), took-time.Duration(len(ops))*longestOp)), w.answered)
 
 	// A slot that is on the move fails alone. If nothing else went well either, the server is failing.
 	var identity any
@@ -251,7 +253,10 @@ type leastOfLate struct {
 	until         time.Time
 }
 
-const leastSpan = 2 * time.Second
+const (
+	leastSpan = 2 * time.Second
+	longestOp = 100 * time.Microsecond // on a server that is short of processor time
+)
 
 func (l *leastOfLate) add(d time.Duration, now time.Time) {
 	if d = max(d, 1); !now.Before(l.until) {
