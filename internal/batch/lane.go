@@ -1,7 +1,8 @@
 package batch
 
 import (
-	"slices"
+	"runtime"
+"slices"
 	"time"
 )
 
@@ -91,6 +92,10 @@ func (q *Queue[T]) serve(l *lane[T]) {
 		case send:
 			if err := l.Send(l.requests); err != nil {
 				q.handler.Fail(q.rest(l), err)
+			}
+			// Those who got their answers are about to send more. Letting them run first makes larger batches.
+			if len(l.requests) > 1 {
+				runtime.Gosched()
 			}
 		case wait:
 			<-l.wake
