@@ -30,6 +30,7 @@ func acquire(ctx context.Context, k *keeper, lock *lockSpec, once bool) (*Lease,
 
 	lease := k.newLease(ctx, lock)
 	a := acquisition{wait: newWait(&lease.ctx, d, lock.config, k.lines.Poll()), keeper: k, lines: k.lines, lock: lock, lease: lease}
+	a.isPatient = ctx.Done() == nil && lease.outer == nil
 	defer a.stop()
 	if once {
 		a.limitTo(0)

@@ -17,7 +17,8 @@ type attempt struct {
 	ticket     string // the place in line that it is made from, if any
 	permit     int    // the number of the permit that it asks for
 	// waitCtx bounds the wait for room among the requests in flight, before anything is sent.
-	waitCtx context.Context
+	waitCtx   context.Context
+	isPatient bool // see wait
 
 	grants []*grant
 	rounds []*round // the latest for each grant
@@ -31,7 +32,7 @@ var errTooLate = errors.New("a majority's replies came after the validity had pa
 // is over. MaxWait does not cut it short. When a key has more callers than it can serve, each reaches
 // the head of the line with almost no time left, so nobody would ever finish an attempt.
 func try(w *wait, lock *lockSpec, keys []script.Key, ticket string) (won []*grant, err error) {
-	a := attempt{dispatcher: w.dispatcher, lock: lock, keys: keys, ticket: ticket, waitCtx: w.waitCtx}
+	a := attempt{dispatcher: w.dispatcher, lock: lock, keys: keys, ticket: ticket, waitCtx: w.waitCtx, isPatient: w.isPatient}
 	if lock.mode.Permits() > 0 {
 		won, err = a.runForAnyPermit(w.ctx)
 	} else {
@@ -81,7 +82,7 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 		won, err = 0, d.everyNodeFailed(errTooLate)
 	}
 	for _, g := range a.grants[won:] {
-		d.release(&g.token, nil)
+		d.release(&g.token)
 	}
 	return a.grants[:won], err
 }
@@ -119,7 +120,11 @@ func (a *attempt) ask(start instant, proposal int64) {
 		r.token = &g.token
 		a.grants[i], a.rounds[i] = g, r
 	}
-	d.send(d.everyNode(), a.rounds...)
+	if a.isPatient && len(a.rounds) == 1 {
+		d.carry(a.rounds[0])
+	} else {
+		d.send(d.everyNode(), a.rounds...)
+	}
 }
 
 // await returns how many of the first n rounds were accepted before one was not, and why it was not.

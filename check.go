@@ -100,7 +100,7 @@ func (c *Client) tryVote(n *node, name string) error {
 	// The least proposal keeps this machine's clock out of the fences.
 	granted, err := c.askOne(n, probe.op(script.Acquire, 1), probe)
 	if err != nil {
-		c.dispatcher.release(probe, nil)
+		c.dispatcher.release(probe)
 		return err
 	}
 	// If it was not granted, another Check has the key just now.

@@ -109,6 +109,17 @@ func (d *dispatcher) send(to nodeSet, rounds ...*round) {
 	}
 }
 
+// carry is send to every node, for a caller that nothing could interrupt in its wait for the round. With one
+// node, it may do the sending itself, and then returns with the verdict. A shorter limit than the node
+// timeout would cost the connection if it ran out.
+func (d *dispatcher) carry(r *round) {
+	if len(d.nodes) > 1 || r.deadline.Sub(r.start.mono) < d.nodeTimeout {
+		d.send(d.everyNode(), r)
+		return
+	}
+	d.nodes[0].senderFor(r.op.Args.Key).queue.Carry(r.deadline, func() { d.send(d.everyNode(), r) })
+}
+
 // notify sends a request whose replies nobody wants.
 func (d *dispatcher) notify(to nodeSet, op script.Op, t *token) {
 	r := d.newRound(op, nil, d.now(), d.nodeTimeout)
@@ -116,15 +127,17 @@ func (d *dispatcher) notify(to nodeSet, op script.Op, t *token) {
 	d.send(to, r)
 }
 
-// release starts to remove a token from all nodes, which goes on whether or not anyone waits.
+// newRelease prepares the round that removes a token from the nodes, and stops the token's other requests.
 // With no rule, the round has no votes.
-func (d *dispatcher) release(t *token, rule rule) *round {
+func (d *dispatcher) newRelease(t *token, rule rule) *round {
 	t.released.Store(true)
 	r := d.newRound(t.op(script.Release, 0), rule, d.now(), d.nodeTimeout)
 	r.token = t
-	d.send(d.everyNode(), r)
 	return r
 }
+
+// release starts to remove a token from all nodes, and does not wait.
+func (d *dispatcher) release(t *token) { d.send(d.everyNode(), d.newRelease(t, nil)) }
 
 // await returns a round's final verdict, or else the context's error or ErrClosed. It waits on its
 // own timer, because go-redis does not heed contexts.

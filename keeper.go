@@ -98,7 +98,7 @@ func (k *keeper) discard(grants []*grant) {
 		k.mu.Lock()
 		k.endGrantLocked(g, errReleased)
 		k.mu.Unlock()
-		k.dispatcher.release(&g.token, nil)
+		k.dispatcher.release(&g.token)
 	}
 }
 

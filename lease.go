@@ -248,7 +248,12 @@ func (k *keeper) dropRefsLocked(l *Lease) (unused []*grant) {
 func (k *keeper) releaseKeys(grants []*grant) (gone error) {
 	rounds := make([]*round, 0, 1)
 	for _, g := range grants {
-		rounds = append(rounds, k.dispatcher.release(&g.token, releaseRule))
+		rounds = append(rounds, k.dispatcher.newRelease(&g.token, releaseRule))
+	}
+	if len(rounds) == 1 {
+		k.dispatcher.carry(rounds[0])
+	} else {
+		k.dispatcher.send(k.dispatcher.everyNode(), rounds...)
 	}
 	for i, g := range grants {
 		// Past the validity, a key that is missing may just have expired on the way.

@@ -187,12 +187,12 @@ type lane struct {
 }
 
 func (l *lane) Connect() error {
-	_, err := l.Exchange(nil, nil)
+	_, err := l.Exchange(nil, nil, time.Time{})
 	return err
 }
 
 // Send sends the requests that still matter.
-func (l *lane) Send(rounds []*round) error {
+func (l *lane) Send(rounds []*round, deadline time.Time) error {
 	start := l.node.now.mono()
 	if rounds = l.withoutObsolete(rounds, start); len(rounds) == 0 {
 		return nil
@@ -207,7 +207,7 @@ func (l *lane) Send(rounds []*round) error {
 		l.ops, l.answers = l.ops[:0], answers[:0]
 	}()
 
-	sent, err := l.Exchange(l.ops, answers)
+	sent, err := l.Exchange(l.ops, answers, deadline)
 	end := l.node.now()
 	l.observe(start, end.mono.Sub(start), answers, err)
 	if err != nil {

@@ -60,7 +60,7 @@ func (*scriptedNode) Subscribe(ctx context.Context, _ string, _ func(), _ func(s
 	return ctx.Err()
 }
 
-func (n *scriptedNode) Exchange(ops []*script.Op, answers []redisnode.Answer) (bool, error) {
+func (n *scriptedNode) Exchange(ops []*script.Op, answers []redisnode.Answer, _ time.Time) (bool, error) {
 	n.mu.Lock()
 	m := n.manner
 	n.batches++

@@ -29,6 +29,7 @@ type wait struct {
 	start      time.Time
 	maxWait    time.Duration
 	bounded    bool // by maxWait
+	isPatient  bool // ctx cannot end before the wait does
 
 	// waitCtx is ctx until the first try has failed, and from then on also ends at maxWait.
 	waitCtx context.Context

@@ -47,13 +47,13 @@ type Handler[T any] interface {
 	Fail(requests []T, err error)
 }
 
-// A Lane carries one batch at a time. It has a goroutine of its own, which calls all its methods.
+// A Lane carries one batch at a time. Its methods are called one at a time.
 type Lane[T any] interface {
 	// Connect prepares a further lane, so that no request has to wait for that.
 	Connect() error
 	// Send delivers a batch, which it may reorder or overwrite but not keep, and returns an error if
-	// the destination did not answer.
-	Send(batch []T) error
+	// the destination did not answer. It returns by the deadline, unless that is zero.
+	Send(batch []T, deadline time.Time) error
 	// RoundTrip is the least that an exchange has taken lately, or 0 if the lane is not connected.
 	RoundTrip() time.Duration
 	Close()

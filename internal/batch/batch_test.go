@@ -98,7 +98,7 @@ func (l *testLane) Connect() error {
 	return nil
 }
 
-func (l *testLane) Send(batch []string) error {
+func (l *testLane) Send(batch []string, _ time.Time) error {
 	l.mu.Lock()
 	l.log = append(l.log, fmt.Sprint(time.Since(l.start), batch))
 	down := l.down

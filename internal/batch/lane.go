@@ -2,7 +2,7 @@ package batch
 
 import (
 	"runtime"
-"slices"
+	"slices"
 	"time"
 )
 
@@ -90,9 +90,7 @@ func (q *Queue[T]) serve(l *lane[T]) {
 	for {
 		switch q.nextStep(l) {
 		case send:
-			if err := l.Send(l.requests); err != nil {
-				q.handler.Fail(q.rest(l), err)
-			}
+			q.send(l, time.Time{})
 			// Those who got their answers are about to send more. Letting them run first makes larger batches.
 			if len(l.requests) > 1 {
 				runtime.Gosched()
@@ -113,6 +111,12 @@ func (q *Queue[T]) serve(l *lane[T]) {
 	}
 }
 
+func (q *Queue[T]) send(l *lane[T], deadline time.Time) {
+	if err := l.Send(l.requests, deadline); err != nil {
+		q.handler.Fail(q.rest(l), err)
+	}
+}
+
 type step int
 
 const (
@@ -122,7 +126,7 @@ const (
 	end
 )
 
-// nextStep ends the flight of a lane's batch, if it had one, and says what the lane does now.
+// nextStep says what a lane does after a batch or a rest.
 func (q *Queue[T]) nextStep(l *lane[T]) step {
 	roundTrip := l.RoundTrip()
 	q.mu.Lock()
@@ -131,15 +135,9 @@ func (q *Queue[T]) nextStep(l *lane[T]) step {
 	if q.called == l {
 		q.called = nil
 	}
-	if len(l.requests) > 0 {
-		l.roundTrip = roundTrip
-		q.landLocked(l)
-	}
-	for !l.dismissed && q.isReadyLocked() {
-		if q.fillLocked(l); len(l.requests) > 0 {
-			q.takeOffLocked(l)
-			return send
-		}
+	q.landLocked(l, roundTrip)
+	if q.takeOffLocked(l) {
+		return send
 	}
 	if l.dismissed || q.stopped { // if requests are left, a lane in flight will come back for them
 		q.lanes = slices.DeleteFunc(q.lanes, func(other *lane[T]) bool { return other == l })
@@ -151,10 +149,17 @@ func (q *Queue[T]) nextStep(l *lane[T]) step {
 	return waitAWhile
 }
 
-func (q *Queue[T]) takeOffLocked(l *lane[T]) {
+// takeOffLocked gives a lane a batch, and reports whether there was one.
+func (q *Queue[T]) takeOffLocked(l *lane[T]) bool {
+	for len(l.requests) == 0 {
+		if l.dismissed || !q.isReadyLocked() {
+			return false
+		}
+		q.fillLocked(l)
+	}
 	q.flying, q.load, l.left = append(q.flying, l), q.load+l.weight, time.Time{}
 	if q.width < 2 {
-		return
+		return true
 	}
 	if q.busy == nil {
 		q.busy = make(keySet)
@@ -163,9 +168,14 @@ func (q *Queue[T]) takeOffLocked(l *lane[T]) {
 		q.busy[key] = struct{}{}
 	}
 	l.left = q.now()
+	return true
 }
 
-func (q *Queue[T]) landLocked(l *lane[T]) {
+// landLocked ends the flight of a lane's batch, if it had one.
+func (q *Queue[T]) landLocked(l *lane[T], roundTrip time.Duration) {
+	if len(l.requests) == 0 {
+		return
+	}
 	if !l.left.IsZero() {
 		for _, key := range l.keys {
 			delete(q.busy, key)
@@ -176,7 +186,7 @@ func (q *Queue[T]) landLocked(l *lane[T]) {
 	q.load -= l.weight
 	l.empty()
 
-	q.roundTrip = 0
+	l.roundTrip, q.roundTrip = roundTrip, 0
 	for _, other := range q.lanes {
 		if q.roundTrip == 0 || other.roundTrip != 0 && other.roundTrip < q.roundTrip {
 			q.roundTrip = other.roundTrip

@@ -159,3 +159,22 @@ func TestAGroupChangesItsQueueOnlyWhileItHasNoRequests(t *testing.T) {
 		t.Errorf("the queue is %d with one request left and %d with none; want 1 and 2", bound, free)
 	}
 }
+
+func TestACallerCarriesItsRequestOnlyWhenTheQueueIsConnectedAndIdle(t *testing.T) {
+	withDestination(t, func(d *destination) {
+		wantWait := func(request string, want time.Duration) {
+			t.Helper()
+			start := time.Now()
+			d.Carry(start.Add(time.Second), func() { d.mustPush(request) })
+			if got := time.Since(start); got != want {
+				t.Errorf("the caller of %s waited %v, want %v", request, got, want)
+			}
+		}
+		wantWait("1", 0)
+		wantWait("2", 0)
+		time.Sleep(3 * roundTrip)
+		time.AfterFunc(roundTrip/2, func() { d.mustPush("4") })
+		wantWait("3", roundTrip)
+		d.wantBatches("0s [1]", "10ms [2]", "30ms [3]", "40ms [4]")
+	})
+}

@@ -74,14 +74,14 @@ func (l *clusterLink) Close() {
 	}
 }
 
-func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer) (sent bool, err error) {
+func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer, deadline time.Time) (sent bool, err error) {
 	if err := l.loadMap(); err != nil {
 		return false, err
 	}
 	if len(ops) == 0 {
 		addr := l.addrOf(l.shard)
 		if m := l.lastLayout().masters[addr]; m.redis != nil {
-			return l.wireTo(m.endpoint, m.home).Exchange(nil, nil)
+			return l.wireTo(m.endpoint, m.home).Exchange(nil, nil, deadline)
 		}
 		return false, errMoving
 	}
@@ -98,7 +98,7 @@ func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer) (sent bool, e
 	}
 	isAnswered, isStale := false, err != nil
 	for hop := 0; len(parcels) > 0; hop++ {
-		l.deliver(parcels, ops, answers)
+		l.deliver(parcels, ops, answers, deadline)
 		var next []parcel
 		for _, p := range parcels {
 			sent, err, isAnswered = sent || p.sent, cmp.Or(p.err, err), isAnswered || p.err == nil
@@ -139,27 +139,27 @@ func (l *clusterLink) follow(next []parcel, p *parcel, answers []Answer, isLast 
 }
 
 // deliver sends all parcels at once.
-func (l *clusterLink) deliver(parcels []parcel, ops []*script.Op, answers []Answer) {
+func (l *clusterLink) deliver(parcels []parcel, ops []*script.Op, answers []Answer, deadline time.Time) {
 	var others sync.WaitGroup
 	defer others.Wait()
 	for i := range parcels {
 		p := &parcels[i]
 		w := l.wireTo(p.to, ops[p.positions[0]].Args.Key.Slot)
 		if i < len(parcels)-1 {
-			others.Go(func() { p.deliver(w, ops, answers) })
+			others.Go(func() { p.deliver(w, ops, answers, deadline) })
 		} else {
-			p.deliver(w, ops, answers)
+			p.deliver(w, ops, answers, deadline)
 		}
 	}
 }
 
-func (p *parcel) deliver(w *wire, batch []*script.Op, all []Answer) {
+func (p *parcel) deliver(w *wire, batch []*script.Op, all []Answer, deadline time.Time) {
 	slices.SortStableFunc(p.positions, func(a, b int) int { return batch[a].Args.Key.Slot - batch[b].Args.Key.Slot })
 	ops, answers := make([]*script.Op, len(p.positions)), make([]Answer, len(p.positions))
 	for i, position := range p.positions {
 		ops[i] = batch[position]
 	}
-	p.sent, p.err = w.Exchange(ops, answers)
+	p.sent, p.err = w.Exchange(ops, answers, deadline)
 	for i, position := range p.positions {
 		if all[position] = answers[i]; p.err != nil {
 			all[position] = Failed(p.err)

@@ -25,9 +25,9 @@ type Call struct {
 
 // A Conn is one connection to one process. It connects at its first use, and never again.
 type Conn interface {
-	// Eval runs calls in order, each at most once. It waits for a node timeout, or for limit if that is
-	// not 0. An error means that the connection is of no more use, unless it is [errConnecting]. The first
-	// calls must be harmless, since they may run after that error.
+	// Eval runs calls in order, each at most once, and waits for limit at most. An error means that the
+	// connection is of no more use, unless it is [errConnecting]. The first calls must be harmless, since
+	// they may run after that error.
 	Eval(calls []Call, limit time.Duration) error
 	Close()
 }
@@ -80,14 +80,9 @@ type conn struct {
 }
 
 func (c *conn) Eval(calls []Call, limit time.Duration) error {
+	deadline := time.Now().Add(limit)
 	if c.isOpen {
-		ctx := context.Background()
-		if limit > 0 {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, limit)
-			defer cancel()
-		}
-		return c.eval(ctx, calls)
+		return c.eval(&until{context.Background(), deadline}, calls)
 	}
 
 	// Connecting outlives a node timeout, or credentials that are slower than that would never arrive.
@@ -101,7 +96,7 @@ func (c *conn) Eval(calls []Call, limit time.Duration) error {
 			c.err = c.open(ctx, first)
 		}()
 	}
-	timer := time.NewTimer(c.timeout)
+	timer := time.NewTimer(limit)
 	defer timer.Stop()
 	select {
 	case <-timer.C:
@@ -115,8 +110,16 @@ func (c *conn) Eval(calls []Call, limit time.Duration) error {
 	case c.err != nil:
 		return fmt.Errorf("%w: %w", ErrGone, c.err) // it may have failed long ago
 	}
-	return c.Eval(calls, limit)
+	return c.Eval(calls, time.Until(deadline))
 }
+
+// until gives go-redis the deadline for its socket, without the cost of a timer that it would not heed.
+type until struct {
+	context.Context
+	deadline time.Time
+}
+
+func (u *until) Deadline() (time.Time, bool) { return u.deadline, true }
 
 func (c *conn) open(ctx context.Context, first []Call) error {
 	to := c.find(ctx)

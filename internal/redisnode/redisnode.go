@@ -33,11 +33,12 @@ type Node interface {
 	Close() error
 }
 
-// A Link carries batches to a node, one at a time. It belongs to one goroutine.
+// A Link carries batches to a node, one at a time.
 type Link interface {
 	// Exchange runs ops at most once, and fills in an answer for each. If the whole batch fails
-	// instead, sent says whether it may have run. With no ops, it only connects.
-	Exchange(ops []*script.Op, answers []Answer) (sent bool, err error)
+	// instead, sent says whether it may have run. With no ops, it only connects. Each step takes a node
+	// timeout at most, and all end by the deadline unless that is zero.
+	Exchange(ops []*script.Op, answers []Answer, deadline time.Time) (sent bool, err error)
 	// RoundTrip is the least that an exchange has taken lately, or 0 if the link is not connected.
 	RoundTrip() time.Duration
 	// Close closes the link's connections.

@@ -3,6 +3,7 @@ package redisnode
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -65,8 +66,8 @@ func newServerLink(config *Config, judge Judge, connect func() Conn) *serverLink
 	return l
 }
 
-func (l *serverLink) Exchange(ops []*script.Op, answers []Answer) (sent bool, err error) {
-	sent, err = l.wire.Exchange(ops, answers)
+func (l *serverLink) Exchange(ops []*script.Op, answers []Answer, deadline time.Time) (sent bool, err error) {
+	sent, err = l.wire.Exchange(ops, answers, deadline)
 	if err != nil && (isMoving(err) || redis.IsClusterDownError(err)) {
 		err = errLoneShard
 	}

@@ -41,9 +41,10 @@ type wire struct {
 	announced   bool      // the client's MaxTTL, in this session
 	eligibility Eligibility
 
-	// Scratch space.
-	calls []Call
-	parts [][]*script.Op
+	// For the present exchange.
+	deadline time.Time
+	calls    []Call
+	parts    [][]*script.Op
 }
 
 func newWire(config *Config, judge Judge, connect func() Conn) *wire {
@@ -60,11 +61,12 @@ func (w *wire) Close() {
 }
 
 // Exchange is that of a [Link]. For a shard, the operations of a slot must be next to each other.
-func (w *wire) Exchange(ops []*script.Op, answers []Answer) (sent bool, err error) {
+func (w *wire) Exchange(ops []*script.Op, answers []Answer, deadline time.Time) (sent bool, err error) {
+	w.deadline = deadline
 	// The server may have closed the connection. If so, nothing is sent on it, and a new one gets its chance.
 	for range 2 {
 		if err = w.prepare(); err == nil && len(ops) > 0 {
-			err = w.run(ops, answers, 0)
+			err = w.run(ops, answers, w.Timeout)
 			sent = !errors.Is(err, ErrGone)
 		}
 		if err != nil && !errors.Is(err, errConnecting) {
@@ -93,7 +95,7 @@ func (w *wire) prepare() error {
 	if w.conn == nil {
 		w.conn, w.connected = w.connect(), w.now()
 	}
-	return w.run(nil, nil, 0)
+	return w.run(nil, nil, w.Timeout)
 }
 
 // run sends one batch, which also identifies the server if it starts a session.
@@ -109,7 +111,7 @@ func (w *wire) run(ops []*script.Op, answers []Answer, limit time.Duration) erro
 		clear(w.parts)
 	}()
 	w.encode(ops, id)
-	if err := w.conn.Eval(w.calls, limit); err != nil {
+	if err := w.eval(w.calls, limit, start); err != nil {
 		return err
 	}
 	w.answered = w.now()
@@ -155,6 +157,13 @@ func (w *wire) run(ops []*script.Op, answers []Answer, limit time.Duration) erro
 	return nil
 }
 
+func (w *wire) eval(calls []Call, limit time.Duration, now time.Time) error {
+	if !w.deadline.IsZero() {
+		limit = max(min(limit, w.deadline.Sub(now)), 0)
+	}
+	return w.conn.Eval(calls, limit)
+}
+
 // encode divides a batch among calls. The first identifies the server, if that is wanted.
 func (w *wire) encode(ops []*script.Op, id script.Identification) {
 	w.calls, w.parts = w.calls[:0], w.parts[:0]
@@ -190,7 +199,7 @@ func (w *wire) identify(id script.Identification, identity any, served int, star
 	call := func(ops []*script.Op, id script.Identification) (entries []any, identity any, err error) {
 		calls := []Call{{Command: w.encoder.Command(ops, id)}}
 		if broken == nil {
-			broken = w.conn.Eval(calls, 0)
+			broken = w.eval(calls, w.Timeout, w.now())
 		}
 		if broken != nil {
 			return nil, nil, broken

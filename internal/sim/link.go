@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -100,7 +99,7 @@ func (c *conn) Eval(calls []redisnode.Call, limit time.Duration) error {
 	defer c.mu.Unlock()
 	for i := range calls {
 		if c.client.awaitResume(); c.err == nil {
-			calls[i].Result, c.err = c.roundTrip(simredis.NewRequest(calls[i].Command), cmp.Or(limit, c.timeout))
+			calls[i].Result, c.err = c.roundTrip(simredis.NewRequest(calls[i].Command), limit)
 			c.client.awaitResume()
 		}
 		if i > 0 && errors.Is(c.err, redisnode.ErrGone) {

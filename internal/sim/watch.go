@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
@@ -16,7 +17,7 @@ type watchedLink struct {
 	conn *conn // the latest
 }
 
-func (w *watchedLink) Exchange(ops []*script.Op, answers []redisnode.Answer) (bool, error) {
+func (w *watchedLink) Exchange(ops []*script.Op, answers []redisnode.Answer, deadline time.Time) (bool, error) {
 	l := w.link
 	l.mu.Lock()
 	for _, op := range ops {
@@ -24,7 +25,7 @@ func (w *watchedLink) Exchange(ops []*script.Op, answers []redisnode.Answer) (bo
 	}
 	l.mu.Unlock()
 
-	sent, err := w.Link.Exchange(ops, answers)
+	sent, err := w.Link.Exchange(ops, answers, deadline)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
