@@ -22,8 +22,9 @@ type acquisition struct {
 
 func acquire(ctx context.Context, k *keeper, lock *lockSpec, once bool) (*Lease, error) {
 	d := k.dispatcher
-	d.beginCall()
-	defer d.endCall()
+	if d.beginCall() {
+		defer d.endCall()
+	}
 	if d.isClosed() {
 		return nil, ErrClosed
 	}

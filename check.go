@@ -17,8 +17,9 @@ import (
 // each request.
 func (c *Client) Check(ctx context.Context) (Health, error) {
 	d := c.dispatcher
-	d.beginCall()
-	defer d.endCall()
+	if d.beginCall() {
+		defer d.endCall()
+	}
 	if err := c.ready(ctx); err != nil {
 		return Health{}, err
 	}

@@ -2,6 +2,7 @@ package redlock
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
@@ -23,20 +24,22 @@ type dispatcher struct {
 	order sync.Mutex
 
 	closing chan struct{} // closed when Close begins; it ends every wait
-	// calls is read-locked by each call that may leave something to release, so that stop can wait
-	// for them before it flushes.
-	calls sync.RWMutex
+	// calls counts those that may leave something to release, so that stop can wait for them before it
+	// flushes. An RWMutex would stop the clock of testing/synctest while a call waits for a node.
+	calls *semaphore.Weighted
 }
 
 func newDispatcher(config *config, nodes []*node) *dispatcher {
-	return &dispatcher{config: config, nodes: nodes, inFlight: semaphore.NewWeighted(maxInFlight), closing: make(chan struct{})}
+	return &dispatcher{
+		config: config, nodes: nodes, inFlight: semaphore.NewWeighted(maxInFlight),
+		closing: make(chan struct{}), calls: semaphore.NewWeighted(math.MaxInt64),
+	}
 }
 
 // stop ends the calls that are under way, and then has the queues send what is left and end.
 func (d *dispatcher) stop() {
 	close(d.closing)
-	d.calls.Lock() // every call has now queued its roll-back
-	defer d.calls.Unlock()
+	_ = d.calls.Acquire(context.Background(), math.MaxInt64) // every call has now queued its roll-back
 	for _, n := range d.nodes {
 		for _, s := range n.senders {
 			s.queue.Stop()
@@ -49,8 +52,9 @@ func addWeight(weight int64, key *script.Key) int64 {
 	return min(weight+int64(key.Weight()), maxInFlight)
 }
 
-func (d *dispatcher) beginCall() { d.calls.RLock() }
-func (d *dispatcher) endCall()   { d.calls.RUnlock() }
+// beginCall reports false once the client is closing, and then no endCall follows.
+func (d *dispatcher) beginCall() bool { return d.calls.TryAcquire(1) }
+func (d *dispatcher) endCall()        { d.calls.Release(1) }
 
 func (d *dispatcher) isClosed() bool {
 	select {

@@ -203,8 +203,9 @@ func (k *keeper) reportLoss(l *Lease, why error) {
 }
 
 func (k *keeper) release(l *Lease) error {
-	k.dispatcher.beginCall()
-	defer k.dispatcher.endCall()
+	if k.dispatcher.beginCall() {
+		defer k.dispatcher.endCall()
+	}
 
 	k.mu.Lock()
 	if l.released {

@@ -31,6 +31,7 @@ func (p plan) rows() (rows []row) {
 		}
 	}
 	byCallers("single", oneServer, "", (*bench).singleNode, 1, 64)
+	rows = append(rows, row{"single/cancellable", oneServer, "1 caller whose context can end", (*bench).cancellable})
 	byCallers("cluster", oneCluster, "", (*bench).clusterNode, 1, 64)
 	byCallers("five", fiveServers, "", (*bench).fiveNodes, 1, 64, p.crowd)
 

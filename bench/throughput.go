@@ -66,13 +66,17 @@ func (b *bench) throughput(servers []*rig.Server, workers, locksPerStep int, ste
 
 // uncontended has callers lock and unlock a new key each time.
 func (b *bench) uncontended(d deployment, callers int, contenders ...contender) []entrant {
+	return b.uncontendedIn(background, d, callers, contenders...)
+}
+
+func (b *bench) uncontendedIn(ctx context.Context, d deployment, callers int, contenders ...contender) []entrant {
 	return enter(contenders, func(c contender) ([]float64, error) {
 		l, err := c.open(d)
 		if err != nil {
 			return nil, err
 		}
 		defer l.close()
-		return b.throughput(d.servers, callers, 1, func(int) error { return l.cycle(background, freshKey()) })
+		return b.throughput(d.servers, callers, 1, func(int) error { return l.cycle(ctx, freshKey()) })
 	})
 }
 
@@ -115,6 +119,14 @@ func (b *bench) floor(callers int) entrant {
 func (b *bench) singleNode(callers int) error {
 	contenders := slices.Concat(quorumLocks, []contender{bsmRedislock, rueidisLock})
 	return b.compare(throughputMetrics(true), b.uncontended(b.direct(b.servers[:1]), callers, contenders...))
+}
+
+// cancellable is apart because a lone caller of ours sends its own acquire only if nothing can cancel that.
+func (b *bench) cancellable() error {
+	ctx, cancel := context.WithCancel(background)
+	defer cancel()
+	contenders := []contender{ours, redsyncAs("redsync"), bsmRedislock}
+	return b.compare(throughputMetrics(false), b.uncontendedIn(ctx, b.direct(b.servers[:1]), 1, contenders...))
 }
 
 func (b *bench) clusterNode(callers int) error {

@@ -35,18 +35,20 @@ func TestMultiMutexIgnoresOrderAndRepeats(t *testing.T) {
 func TestMultiMutexOfTheMostKeysTakesOneRoundTrip(t *testing.T) {
 	t.Parallel()
 	bed := testbed.NewOf(t, 3, rig.Config{})
-	client, _ := bed.ProxiedClient()
+	client, proxies := bed.ProxiedClient(redlock.WithNodeTimeout(testbed.LongTTL))
 	keys := numberedKeys(1024)
-	rig.RunOn(t, bed.Servers, "CONFIG", "RESETSTAT")
 
-	lease := testbed.Acquire(t, client.MultiMutex(slices.Concat(keys, keys))) // repeats do not count
-	bed.WaitCopies("999", 3)
-	if calls := scriptCalls(bed); calls != len(bed.Servers) {
-		t.Fatalf("%d nodes had %d requests", len(bed.Servers), calls)
+	proxies.Each((*rig.Proxy).HoldReplies)
+	var lease *redlock.Lease
+	acquired := rig.InBackground(func() (err error) {
+		lease, err = client.MultiMutex(slices.Concat(keys, keys)).TryAcquire(t.Context()) // repeats do not count
+		return err
+	})
+	for _, s := range bed.Servers {
+		rig.Eventually(t, "every key is held before any reply", func() bool { return int(s.Admin.Exists(t.Context(), keys...).Val()) == len(keys) })
 	}
-	if held := bed.Servers[0].Admin.Exists(t.Context(), keys...).Val(); int(held) != len(keys) {
-		t.Fatalf("%d of %d keys are held", held, len(keys))
-	}
+	proxies.Heal(t)
+	rig.Must(t, rig.Receive(t, acquired))
 	rig.Must(t, lease.Extend(t.Context()))
 	rig.Must(t, lease.Release())
 	waitOnlyCounters(bed)

@@ -116,8 +116,10 @@ func (n *clusterNode) loadMap() error {
 	if n.hasMap.Load() {
 		return nil
 	}
-	if n.ownerHasClosed() {
-		return Permanent(redis.ErrClosed)
+	if n.mapper != n.users {
+		if _, err := n.usersShard(context.Background(), 0); errors.Is(err, redis.ErrClosed) {
+			return Permanent(err)
+		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), n.Timeout)
 	defer cancel()
@@ -131,12 +133,11 @@ func (n *clusterNode) loadMap() error {
 	return nil
 }
 
-// ownerHasClosed reports whether the user has closed a client that has no map. One that has shows it in each shard.
-func (n *clusterNode) ownerHasClosed() bool {
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	_, err := masterIn(ended, n.users, 0)
-	return errors.Is(err, redis.ErrClosed)
+// usersShard looks in the map of the user's client. It does not wait for long, since their pools may be stuck.
+func (n *clusterNode) usersShard(ctx context.Context, slot int) (*redis.Client, error) {
+	ctx, cancel := context.WithTimeout(ctx, n.Timeout/4)
+	defer cancel()
+	return masterIn(ctx, n.users, slot)
 }
 
 func (n *clusterNode) masterOf(ctx context.Context, slot int) (*redis.Client, error) {
@@ -150,18 +151,19 @@ func masterIn(ctx context.Context, cluster *redis.ClusterClient, slot int) (_ *r
 }
 
 // locate returns a shard as the user's client has it, so that the hooks on its shards apply, and so that
-// closing it shows. The settings are the same without, so it does not wait for long.
-func (n *clusterNode) locate(ctx context.Context, shard endpoint) endpoint {
+// closing it shows. The settings are the same without.
+func (n *clusterNode) locate(ctx context.Context, shard endpoint) (endpoint, error) {
 	m, isMapped := n.lastLayout().masters[shard.addr]
 	if !isMapped {
-		return shard
+		return shard, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, n.Timeout/4)
-	defer cancel()
-	if users, err := masterIn(ctx, n.users, m.home); err == nil && users.Options().Addr == m.addr {
-		return endpoint{users, m.addr}
+	switch users, err := n.usersShard(ctx, m.home); {
+	case errors.Is(err, redis.ErrClosed):
+		return endpoint{}, Permanent(err)
+	case err == nil && users.Options().Addr == m.addr:
+		return endpoint{users, m.addr}, nil
 	}
-	return m.endpoint
+	return m.endpoint, nil
 }
 
 // redirected returns the endpoint that a shard has named. The user's client may reach it at another address.

@@ -115,9 +115,6 @@ func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer, deadline time
 	if isAnswered {
 		return true, nil
 	}
-	if l.ownerHasClosed() {
-		err = Permanent(redis.ErrClosed)
-	}
 	return sent, err
 }
 
@@ -179,7 +176,7 @@ func (l *clusterLink) wireTo(to endpoint, slot int) *wire {
 			c.Addr, c.Generation = to.addr, l.lastLayout().generation
 			return l.judge(c, promotionAge)
 		}, func() Conn {
-			return &conn{find: func(ctx context.Context) endpoint { return l.locate(ctx, to) }, timeout: l.Timeout}
+			return &conn{find: func(ctx context.Context) (endpoint, error) { return l.locate(ctx, to) }, timeout: l.Timeout}
 		})
 		w.isShard, l.wires[to.addr] = true, w
 	}

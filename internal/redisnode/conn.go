@@ -67,7 +67,7 @@ func (e endpoint) options(timeout time.Duration) *redis.Options {
 // A conn is a go-redis client with a single socket. That leaves the handshake and new credentials to
 // go-redis, and still makes sure that all replies are from one process.
 type conn struct {
-	find    func(context.Context) endpoint
+	find    func(context.Context) (endpoint, error)
 	timeout time.Duration
 
 	cancel context.CancelFunc
@@ -122,7 +122,10 @@ type until struct {
 func (u *until) Deadline() (time.Time, bool) { return u.deadline, true }
 
 func (c *conn) open(ctx context.Context, first []Call) error {
-	to := c.find(ctx)
+	to, err := c.find(ctx)
+	if err != nil {
+		return err
+	}
 	o := to.options(c.timeout)
 	dial := o.Dialer
 	o.Dialer = func(context.Context, string, string) (net.Conn, error) { return c.socket.handOut(), nil }
@@ -150,8 +153,10 @@ func (c *conn) Close() {
 	}
 	c.cancel()
 	<-c.opened
-	c.hooked.close()
-	_ = c.own.Close()
+	if c.own != nil {
+		c.hooked.close()
+		_ = c.own.Close()
+	}
 	if c.socket != nil {
 		_ = c.socket.Close() // go-redis may never have taken it
 	}

@@ -23,7 +23,7 @@ func (*serverNode) ShardOf(int) int { return 0 }
 
 func (n *serverNode) Link(_ int, judge Judge) Link {
 	link := newServerLink(&n.Config, judge, func() Conn {
-		return &conn{find: func(context.Context) endpoint { return n.endpoint }, timeout: n.Timeout}
+		return &conn{find: func(context.Context) (endpoint, error) { return n.endpoint, nil }, timeout: n.Timeout}
 	})
 	if n.group != nil {
 		return &groupLink{serverLink: link, group: n.group}

@@ -149,7 +149,12 @@ func (w *wire) run(ops []*script.Op, answers []Answer, limit time.Duration) erro
 	}
 
 	if id.Identify {
-		w.identify(id, identity, served, start)
+		switch broken := w.identify(id, identity, served, start); {
+		case broken != nil && len(ops) == 0:
+			return broken
+		case broken != nil: // the batch has run, so its answers stand
+			w.Close()
+		}
 	}
 	for i := range answers {
 		answers[i].Eligibility = w.eligibility
@@ -193,9 +198,8 @@ func (w *wire) encode(ops []*script.Op, id script.Identification) {
 
 // identify starts a session. If the home slot is on the move, there is no identity yet, and it asks again in a slot that
 // was served. That is as good: the process is the same, and no vote counts before the reply.
-func (w *wire) identify(id script.Identification, identity any, served int, start time.Time) {
-	// The batch has run, so its answers stand whatever becomes of these further calls.
-	var broken error
+// It returns the error of a further call that has broken the connection.
+func (w *wire) identify(id script.Identification, identity any, served int, start time.Time) (broken error) {
 	call := func(ops []*script.Op, id script.Identification) (entries []any, identity any, err error) {
 		calls := []Call{{Command: w.encoder.Command(ops, id)}}
 		if broken == nil {
@@ -213,11 +217,6 @@ func (w *wire) identify(id script.Identification, identity any, served int, star
 		}
 		return script.ParseReply(entries[0])
 	}
-	defer func() {
-		if broken != nil {
-			w.Close()
-		}
-	}()
 
 	if identity == nil && w.isShard {
 		err := errMoving
@@ -226,7 +225,7 @@ func (w *wire) identify(id script.Identification, identity any, served int, star
 		}
 		if err != nil {
 			w.eligibility = Eligibility{Err: err}
-			return
+			return broken
 		}
 	}
 	received, wall := w.Now()
@@ -237,6 +236,7 @@ func (w *wire) identify(id script.Identification, identity any, served int, star
 		ask(script.LeaveNote(w.Prefix, id.Slot, contact.RunID, *note))
 	}
 	w.began, w.announced = start, id.Announce
+	return broken
 }
 
 // split returns the entries for a call of n operations, and the identity's.

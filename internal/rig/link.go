@@ -17,6 +17,8 @@ type link struct {
 	held      bool // stalled by HoldRequests
 	lostReply bool // no later reply may pass
 	waiting   bool // no reply has passed since the last request
+	probing   bool // the last request was a probe
+	forgotten bool
 }
 
 // A chunk is what one read returned.
@@ -38,7 +40,7 @@ func (l *link) run() {
 	tasks.Go(func() { l.read(l.server, replies, &p.traffic.ReplyBytes) })
 	tasks.Go(func() {
 		for c := range requests {
-			if l.admitRequest() {
+			if l.admitRequest(c.data) {
 				_, _ = l.server.Write(c.data) // a dead peer ends the link through read
 			}
 		}
@@ -70,15 +72,22 @@ func (l *link) read(from net.Conn, to chan<- chunk, count *int) {
 }
 
 // admitRequest waits until a request may pass, and reports whether it does.
-func (l *link) admitRequest() bool {
+func (l *link) admitRequest(request []byte) bool {
 	p := l.proxy
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l.held, l.waiting = p.faults.holdRequests, true
+	l.probing = isProbe(request)
+	l.held, l.waiting = p.faults.holdRequests && !l.probing, true
 	for !l.closed && (l.held || p.faults.hang) {
 		l.wait(nil)
 	}
-	return !l.closed
+	return !l.closed && !l.forgotten
+}
+
+// isProbe reports whether a request is the empty batch with which the library tries a connection after a rest.
+// The faults that aim at a test's next request let it pass, or a pause of the test would change their target.
+func isProbe(request []byte) bool {
+	return bytes.Count(request, []byte("evalsha")) == 1 && bytes.Contains(request, []byte("\r\n$0\r\n\r\n$1\r\n0\r\n$1\r\n0\r\n"))
 }
 
 // admitReply waits until a reply may pass, and reports whether it does.
@@ -88,10 +97,13 @@ func (l *link) admitReply(arrived time.Time) bool {
 	defer p.mu.Unlock()
 	for !l.closed {
 		switch early := p.faults.replyDelay - time.Since(arrived); {
-		case p.faults.breakOnReply:
+		case l.probing && !p.faults.hang && (early <= 0 || p.faults.replyDelay == untilHealed):
+			l.waiting = false
+			return true
+		case p.faults.breakOnReply && !l.probing:
 			p.faults.breakOnReply = false
 			l.close()
-		case p.faults.dropReplies:
+		case p.faults.dropReplies && !l.probing:
 			l.lostReply = true
 			return false
 		case p.faults.hang:

@@ -101,6 +101,15 @@ func (p *Proxy) Disconnect() {
 	})
 }
 
+// Forget discards all that is sent on the present connections, and tells neither end, as a firewall may.
+func (p *Proxy) Forget() {
+	p.update(func() {
+		for l := range p.links {
+			l.forgotten = true
+		}
+	})
+}
+
 // Hang accepts connections but passes nothing either way. What was sent
 // meanwhile arrives at Heal, even if its sender has hung up.
 func (p *Proxy) Hang() { p.update(func() { p.faults.hang = true }) }
@@ -109,7 +118,9 @@ func (p *Proxy) Hang() { p.update(func() { p.faults.hang = true }) }
 func (p *Proxy) DelayReplies(d time.Duration) { p.update(func() { p.faults.replyDelay = d }) }
 
 // HoldReplies lets requests take effect while the client hears nothing until Heal.
-func (p *Proxy) HoldReplies() { p.DelayReplies(time.Hour) }
+func (p *Proxy) HoldReplies() { p.DelayReplies(untilHealed) }
+
+const untilHealed = time.Hour
 
 // DropReplies passes requests and discards replies. Heal closes the
 // connections that lost one, since TCP never delivers a stream with a gap.

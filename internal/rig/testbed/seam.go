@@ -55,6 +55,16 @@ func WithSkewedClock(rate float64, wallOffset func() time.Duration) redlock.Opti
 	return NewClock(rate, wallOffset).Option()
 }
 
+// WithTimeSkipped puts both of a client's clocks ahead by whatever skipped returns, as if it had been idle so long.
+func WithTimeSkipped(skipped func() time.Duration) redlock.Option {
+	return envOption{silent, func(env *seam.Env) {
+		env.Now = func() (time.Time, int64) {
+			now := time.Now().Add(skipped())
+			return now, now.UnixMicro()
+		}
+	}}
+}
+
 // linesByClient lets tests pass plain clients around. An entry lasts as long as its test.
 var linesByClient sync.Map
 

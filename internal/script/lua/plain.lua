@@ -9,7 +9,7 @@
 local KEYS, ARGV, try = KEYS, ARGV, redis.pcall -- locals are faster
 local YES, NO = 1, 0
 local DAY = 86400000000 -- in microseconds, as fences are
-local REPLICA = 'READONLY the server is a replica, and only masters vote' -- the next connection may find the new master
+local REPLICA = 'READONLY the server is a replica, and only masters vote; name the master, and leave ReplicaOnly off'
 
 local plan, watched, plain = ARGV[1], ARGV[2] + 0, ARGV[3] + 0
 local size = #plan / 3

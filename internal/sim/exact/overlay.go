@@ -68,6 +68,8 @@ var runtimeEdits = []Edit{
 	{"runtime/time.go", "t.rand = cheaprand()", "t.rand = seededRand(true)"},
 	// No time slices, and a goroutine keeps its processor through a system call.
 	{"runtime/proc.go", "func retake(now int64) uint32 {\n", "func retake(now int64) uint32 {\n\tif seeded {\n\t\treturn 0\n\t}\n"},
+	// A goroutine that yields would get its turn by a count of all that the process has run.
+	{"runtime/proc.go", "if pp.schedtick%61 == 0 &&", "if !seeded && pp.schedtick%61 == 0 &&"},
 	// A mutex decides by the time whether a waiter is starving.
 	{"runtime/sema.go", "func internal_sync_nanotime() int64 {\n", "func internal_sync_nanotime() int64 {\n\tif b := getg().bubble; b != nil {\n\t\treturn b.now\n\t}\n"},
 	{"runtime/rand.go", "func maps_rand() uint64 {\n", "func maps_rand() uint64 {\n\tif getg().bubble != nil {\n\t\treturn seededMaps\n\t}\n"},
