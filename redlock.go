@@ -29,9 +29,11 @@ type Client struct {
 // New returns a client that locks on a majority of nodes. Each is a *redis.Client, for a standalone
 // server or a Sentinel group, or a *redis.ClusterClient, for a whole cluster that has one vote.
 //
-// New does no I/O, so it works while nodes are down. The client never changes or closes the nodes,
-// and any settings will do, except that a cluster's client must keep a read timeout: nothing else
-// ends a request to a shard that hangs. Close the client before closing the nodes.
+// New does no I/O, so it works while nodes are down. The client never changes or closes the nodes. It
+// makes connections of its own, with their dialer, TLS, credentials, database, OnConnect and Sentinel
+// discovery, so their pools, timeouts and retries do not matter. A node must lead to a master: one with
+// ReplicaOnly cannot vote. Process hooks see the commands, which hold the locks' tokens, but dial hooks and
+// a Limiter do not apply. Close the client before closing the nodes.
 func New(nodes []redis.UniversalClient, opts ...Option) (*Client, error) {
 	config, err := newConfig(len(nodes), opts)
 	if err != nil {

@@ -16,6 +16,8 @@ import (
 	"github.com/redlock/redlock/internal/rig/testbed"
 )
 
+func TestMain(m *testing.M) { testbed.Main(m) }
+
 func TestMutexHasOneHolderAtATime(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)

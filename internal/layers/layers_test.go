@@ -43,7 +43,7 @@ var mayImport = map[string][]string{
 // those of its own.
 var layers = [][]string{
 	{"doc.go"}, {"errors.go"}, {"event.go"}, {"clock.go"}, {"quorum.go"}, {"options.go"}, {"report.go"},
-	{"round.go"}, {"maxttl.go"}, {"quarantine.go"}, {"node.go"}, {"dispatch.go"}, {"wait.go"},
+	{"round.go"}, {"maxttl.go"}, {"quarantine.go"}, {"node.go", "sender.go"}, {"dispatch.go"}, {"wait.go"},
 	{"keeper.go", "renewal.go", "lease.go", "reentrant.go"}, // all under the keeper's mutex
 	{"attempt.go"}, {"line.go"}, {"acquire.go"}, {"redlock.go"},
 	{"health.go"}, {"check.go"}, {"inspect.go"}, {"force.go"},

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -40,29 +38,6 @@ var (
 
 // longestConnect bounds the dial and the handshake, with the time that the user's code takes to get credentials.
 const longestConnect = time.Minute
-
-// An endpoint is a server, and the client whose settings and hooks apply to it.
-type endpoint struct {
-	redis *redis.Client
-	addr  string
-}
-
-// options returns the settings for a client of the library's own. It is the user's client in all that
-// decides whom a connection reaches and as whom, but shares no pool or limiter with it.
-func (e endpoint) options(timeout time.Duration) *redis.Options {
-	o := e.redis.Options()
-	return &redis.Options{
-		Network: o.Network, Addr: e.addr, Dialer: o.Dialer, TLSConfig: o.TLSConfig, OnConnect: o.OnConnect,
-		DB: o.DB, ClientName: o.ClientName, Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
-		CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
-		StreamingCredentialsProvider: o.StreamingCredentialsProvider, OTelRecorder: o.OTelRecorder,
-		ConnMaxIdleTime: o.ConnMaxIdleTime, ConnMaxLifetime: o.ConnMaxLifetime, ConnMaxLifetimeJitter: o.ConnMaxLifetimeJitter,
-
-		Protocol: 2, DisableIdentity: true, // for the shortest handshake
-		PoolSize: 1, PipelinePoolSize: -1, MaxRetries: -1, DialerRetries: 1,
-		ReadTimeout: timeout, ContextTimeoutEnabled: true,
-	}
-}
 
 // A conn is a go-redis client with a single socket. That leaves the handshake and new credentials to
 // go-redis, and still makes sure that all replies are from one process.
@@ -216,45 +191,4 @@ func (c *conn) send(ctx context.Context, calls []Call) (err error) {
 		}
 	}
 	return nil
-}
-
-// A socket is the network connection of a conn.
-type socket struct {
-	net.Conn
-	taken   atomic.Bool
-	written atomic.Bool
-}
-
-func (s *socket) Write(p []byte) (int, error) {
-	n, err := s.Conn.Write(p)
-	if n > 0 {
-		s.written.Store(true)
-	}
-	return n, err
-}
-
-// handOut is go-redis's dialer. A second call means that it has dropped the socket, and gets a dead one:
-// an error would be logged, and would start a goroutine that goes on dialling.
-func (s *socket) handOut() net.Conn {
-	if s.taken.Swap(true) {
-		dead, _ := net.Pipe()
-		_ = dead.Close()
-		return dead
-	}
-	// Before each command, go-redis looks whether the server has closed a socket. It does not look beneath TLS.
-	for inner := s.Conn; ; {
-		switch layer := inner.(type) {
-		case syscall.Conn:
-			return visibleSocket{s, layer}
-		case interface{ NetConn() net.Conn }:
-			inner = layer.NetConn()
-		default:
-			return s
-		}
-	}
-}
-
-type visibleSocket struct {
-	*socket
-	syscall.Conn
 }

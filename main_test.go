@@ -1,9 +1,0 @@
-package redlock_test
-
-import (
-	"testing"
-
-	"github.com/redlock/redlock/internal/rig/testbed"
-)
-
-func TestMain(m *testing.M) { testbed.Main(m) }
