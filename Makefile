@@ -13,7 +13,7 @@ each = @for module in $(MODULES); do echo "$$module: $(1)"; (cd $$module && $(1)
 
 .PHONY: all static $(STATIC) test sim sim-breaks api-release pin
 
-# The tests measure time, so nothing runs beside them, even under "make -j".
+# The tests measure time, so nothing competes with them, even under "make -j".
 all: static
 	@$(MAKE) --no-print-directory timed-sim
 	@$(MAKE) --no-print-directory timed-test

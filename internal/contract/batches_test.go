@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/rig"
 	"github.com/redlock/redlock/internal/rig/testbed"
@@ -96,7 +98,9 @@ func keyInSlot(slot int) string { return "{" + script.KeyIn(slot) + "}k" }
 // slotsOf returns the lowest and the highest slot of a master.
 func slotsOf(t *testing.T, m *rig.Member) (lowest, highest int) {
 	t.Helper()
-	for _, slots := range m.Admin.ClusterSlots(t.Context()).Val() {
+	layout := redis.NewClusterSlotsCmd(t.Context(), "CLUSTER", "SLOTS")
+	rig.Must(t, m.Admin.Process(t.Context(), layout))
+	for _, slots := range layout.Val() {
 		if slots.Nodes[0].Addr == m.Addr {
 			return slots.Start, slots.End
 		}

@@ -66,7 +66,7 @@ func (s subject) describe() (d Description) {
 	o.DialTimeout = s.Timeout
 	s.own = redis.NewClient(o)
 	s.own.AddHook(containing{})
-	defer s.own.Close()
+	defer func() { _ = s.own.Close() }()
 	err := s.readSettings(&d)
 	if d.CutShort = err != nil; !d.CutShort {
 		err = s.survey(&d)

@@ -56,8 +56,8 @@ return { time[1] * 1000000 + time[2], (function()
 %s
 end)() }`
 
-// eval runs a request on both, and compares the replies.
-func (p *pair) eval(r Request) {
+// eval runs a request on both, compares the replies, and returns one.
+func (p *pair) eval(r Request) any {
 	p.Helper()
 	args := make([]any, len(r.Args)-r.Keys)
 	for i, arg := range r.Args[r.Keys:] {
@@ -73,11 +73,12 @@ func (p *pair) eval(r Request) {
 	if want := append(reply, nil)[1]; !alike(got, want) {
 		p.Fatalf("%q:\nsimulated %#v\nreal      %#v", r.Args, got, want)
 	}
+	return got
 }
 
-func (p *pair) command(args ...string) {
+func (p *pair) command(args ...string) any {
 	p.Helper()
-	p.eval(Request{Digest: "command", Source: "return redis.pcall(unpack(ARGV))", Args: args})
+	return p.eval(Request{Digest: "command", Source: "return redis.pcall(unpack(ARGV))", Args: args})
 }
 
 // tolerance is for times in milliseconds, since the real server's clock runs during a script. TTLs here are
@@ -221,6 +222,40 @@ func TestTheScriptIsLikeOnRedis(t *testing.T) {
 			}
 		}
 		p.compareData()
+	}
+}
+
+// The short cut in plain.lua must be invisible: a twin server runs each batch without it.
+func TestTheShortCutChangesNoResult(t *testing.T) {
+	p, twin := newPair(t), newPair(t)
+	for range rounds() {
+		encoder := script.NewEncoder("", time.Hour)
+		keys := []script.Key{script.NewKey("", "{a}1"), script.NewKey("", "{a}2"), script.NewKey("", "b")}
+		for range 20 {
+			var ops []*script.Op
+			for range 1 + p.IntN(5) {
+				args := &script.Args{Key: &keys[p.IntN(len(keys))], Value: script.NewValue([16]byte{byte(p.IntN(2))}, "600000", ""), Millis: "600000"}
+				ops = append(ops, &script.Op{Verb: pick(p, script.Acquire, script.Release), Args: args, Number: time.Now().UnixMicro() + pick[int64](p, 0, 0, 0, -1e9, 1e14)})
+			}
+			request := NewRequest(encoder.Command(ops, script.Identification{}))
+			general := request
+			general.Args = slices.Clone(request.Args)
+			general.Args[request.Keys+2] = "0"
+			if got, want := fmt.Sprint(p.eval(request)), fmt.Sprint(twin.eval(general)); got != want {
+				t.Fatalf("%q gave %s, and without the short cut %s", request.Args, got, want)
+			}
+			key := pick(p, keys...)
+			for _, name := range []string{key.Lock, key.Fence} {
+				if got, want := fmt.Sprint(p.command("GET", name)), fmt.Sprint(twin.command("GET", name)); got != want {
+					t.Fatalf("%q left %s at %s, and without the short cut %s", request.Args, got, name, want)
+				}
+			}
+			if p.IntN(8) == 0 {
+				command := pick(p, []string{"SET", key.Fence, pick(p, "rubbish", "1.5", "9007199254740991", "7")}, []string{"DEL", key.Fence}, []string{"DEL", key.Fence}, []string{"SADD", key.Fence, "m"})
+				p.command(command...)
+				twin.command(command...)
+			}
+		}
 	}
 }
 
