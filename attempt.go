@@ -50,14 +50,12 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 	d := a.dispatcher
 	var weight int64
 	for i := range a.keys {
-		weight = addWeight(weight, &a.keys[i])
+		weight += int64(a.keys[i].Weight())
 	}
-	if !d.inFlight.TryAcquire(weight) {
-		if err := d.inFlight.Acquire(a.waitCtx, weight); err != nil {
-			return nil, err
-		}
+	if err := d.admit(a.waitCtx, weight); err != nil {
+		return nil, err
 	}
-	defer d.inFlight.Release(weight)
+	defer d.dismiss(weight)
 
 	if err := a.awaitMajority(ctx); err != nil {
 		return nil, err

@@ -65,16 +65,20 @@ type alarm struct {
 	isSet atomic.Bool // cleared before it rings
 }
 
+// longestAlarm is how long its timer keeps an alarm that the pool has dropped.
+const longestAlarm = 250 * time.Millisecond
+
 // ringBy reports false if t has passed. It may miss that while the alarm is about to ring.
 func (a *alarm) ringBy(t time.Time, now clock) bool {
 	if a.isSet.Load() && !a.at.After(t) {
 		return true
 	}
-	left := t.Sub(now.mono())
+	present := now.mono()
+	left := min(t.Sub(present), longestAlarm)
 	if left <= 0 {
 		return false
 	}
-	a.at = t
+	a.at = present.Add(left)
 	a.isSet.Store(true)
 	a.timer.Reset(left)
 	return true

@@ -17,6 +17,7 @@ type dispatcher struct {
 	*config
 	nodes    []*node
 	inFlight *semaphore.Weighted // see maxInFlight
+	heavy    *semaphore.Weighted // see admit
 	alarms   alarmPool
 
 	// order is held while rounds are queued, so that all nodes get this client's requests in one
@@ -31,7 +32,7 @@ type dispatcher struct {
 
 func newDispatcher(config *config, nodes []*node) *dispatcher {
 	return &dispatcher{
-		config: config, nodes: nodes, inFlight: semaphore.NewWeighted(maxInFlight),
+		config: config, nodes: nodes, inFlight: semaphore.NewWeighted(maxInFlight), heavy: semaphore.NewWeighted(1),
 		closing: make(chan struct{}), calls: semaphore.NewWeighted(math.MaxInt64),
 	}
 }
@@ -47,9 +48,32 @@ func (d *dispatcher) stop() {
 	}
 }
 
-// addWeight adds a key to a caller's share of inFlight. One with many long keys takes all of it.
-func addWeight(weight int64, key *script.Key) int64 {
-	return min(weight+int64(key.Weight()), maxInFlight)
+// admit waits for room for keys of this weight in undecided rounds. The caller gives it back with dismiss.
+// Those with many long keys take turns, and half of the room, so that others need not wait behind them all.
+func (d *dispatcher) admit(ctx context.Context, weight int64) error {
+	take := func(s *semaphore.Weighted, n int64) error {
+		if s.TryAcquire(n) { // even if ctx has ended
+			return nil
+		}
+		return s.Acquire(ctx, n)
+	}
+	if weight <= maxKeys {
+		return take(d.inFlight, weight)
+	}
+	if err := take(d.heavy, 1); err != nil {
+		return err
+	}
+	err := take(d.inFlight, maxKeys)
+	if err != nil {
+		d.heavy.Release(1)
+	}
+	return err
+}
+
+func (d *dispatcher) dismiss(weight int64) {
+	if d.inFlight.Release(min(weight, maxKeys)); weight > maxKeys {
+		d.heavy.Release(1)
+	}
 }
 
 // beginCall reports false once the client is closing, and then no endCall follows.

@@ -2,6 +2,7 @@ package redlock
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlock/redlock/internal/batch"
@@ -42,8 +43,11 @@ type node struct {
 	judge    redisnode.Judge
 	ttls     *ttlsInUse
 	reporter *reporter
-	senders  []*sender     // one for a server; for a cluster, one for each shard that it may have
-	routes   *batch.Routes // of a cluster's slots to its senders; nil for a server
+	senders  []*sender    // one for a server; for a cluster, one for each shard that it may have
+	routes   batch.Routes // of a cluster's keys to its senders
+	// unmapped counts the rounds that wait for a cluster's map, in the sender [redisnode.Unmapped]. While there
+	// are any, later ones go that way too, so as not to overtake them.
+	unmapped atomic.Int64
 }
 
 // newNode returns a node whose goroutines run in workers.
@@ -60,48 +64,59 @@ func newNode(config *config, index int, addr string, redis redisnode.Node, clust
 		s.queue = batch.New(s, limits, config.now.mono, workers.Go)
 		n.senders = append(n.senders, s)
 	}
-	if len(n.senders) > 1 {
-		n.routes = batch.NewRoutes(script.Slots, redis.ShardOf)
-	}
 	return n
 }
 
-func (n *node) senderFor(key *script.Key) *sender {
-	if n.routes == nil {
-		return n.senders[0]
-	}
-	return n.senders[n.routes.Of(key.Slot)]
-}
+func (n *node) isCluster() bool { return len(n.senders) > 1 }
+
+// senderFor returns the sender where a key belongs at present.
+func (n *node) senderFor(key *script.Key) *sender { return n.senders[n.redis.ShardOf(key.Slot)] }
 
 // push queues rounds, those of one queue side by side, and calls refuse for each that is not taken.
 func (n *node) push(rounds []*round, refuse func(*round, error)) {
-	if n.routes == nil {
+	if n.isCluster() {
+		n.route(rounds, n.unmapped.Load() > 0, refuse)
+	} else {
 		n.senders[0].queue.Push(rounds, refuse)
-		return
-	}
-	refuseRouted := func(r *round, err error) {
-		n.done(r)
-		refuse(r, err)
-	}
-	if len(rounds) == 1 {
-		n.senders[n.routes.Enter(rounds[0].op.Args.Key.Slot)].queue.Push(rounds, refuseRouted)
-		return
-	}
-	byShard := make(map[int][]*round)
-	for _, r := range rounds {
-		shard := n.routes.Enter(r.op.Args.Key.Slot)
-		byShard[shard] = append(byShard[shard], r)
-	}
-	for shard, rounds := range byShard {
-		n.senders[shard].queue.Push(rounds, refuseRouted)
 	}
 }
 
-// done notes that a round has left its queue for good.
-func (n *node) done(r *round) {
-	if n.routes != nil {
-		n.routes.Leave(r.op.Args.Key.Slot)
+// route is push for a cluster.
+func (n *node) route(rounds []*round, asUnmapped bool, refuse func(*round, error)) {
+	enter := func(r *round) *sender {
+		key := r.op.Args.Key
+		if shard := n.redis.ShardOf(key.Slot); shard != redisnode.Unmapped && !asUnmapped {
+			return n.senders[n.routes.Enter(key.Lock, shard)]
+		}
+		n.unmapped.Add(1)
+		return n.senders[redisnode.Unmapped]
 	}
+	pushTo := func(s *sender, rounds []*round) {
+		s.queue.Push(rounds, func(r *round, err error) {
+			s.done(r)
+			refuse(r, err)
+		})
+	}
+	if len(rounds) == 1 {
+		pushTo(enter(rounds[0]), rounds)
+		return
+	}
+	bySender := make(map[*sender][]*round)
+	for _, r := range rounds {
+		s := enter(r)
+		bySender[s] = append(bySender[s], r)
+	}
+	for s, rounds := range bySender {
+		pushTo(s, rounds)
+	}
+}
+
+// forward passes rounds that have waited for a cluster's map to their shards' queues. It returns those that were
+// not taken, as when the client is closing.
+func (n *node) forward(rounds []*round) (left []*round) {
+	n.route(rounds, false, func(r *round, _ error) { left = append(left, r) })
+	n.unmapped.Add(int64(len(left) - len(rounds)))
+	return left
 }
 
 // isFailing reports whether the node failed the last batch of the queue that a key would go to.

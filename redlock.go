@@ -31,9 +31,9 @@ type Client struct {
 //
 // New does no I/O, so it works while nodes are down. The client never changes or closes the nodes. It
 // makes connections of its own, with their dialer, TLS, credentials, database, OnConnect and Sentinel
-// discovery, so their pools, timeouts and retries do not matter. A node must lead to a master: one with
-// ReplicaOnly cannot vote. Process hooks see the commands, which hold the locks' tokens, but dial hooks and
-// a Limiter do not apply. Close the client before closing the nodes.
+// discovery, so their pools, limiters, timeouts and retries do not matter. A node must lead to a master: one with
+// ReplicaOnly cannot vote. Their hooks apply too, and see commands that hold the locks' tokens.
+// Close the client before closing the nodes.
 func New(nodes []redis.UniversalClient, opts ...Option) (*Client, error) {
 	config, err := newConfig(len(nodes), opts)
 	if err != nil {

@@ -122,12 +122,15 @@ func (k *keeper) renewNow(ctx context.Context, grants []*grant) error {
 	d := k.dispatcher
 	var weight int64
 	for _, g := range grants {
-		weight = addWeight(weight, g.Key)
+		weight += int64(g.Key.Weight())
 	}
-	if err := d.inFlight.Acquire(ctx, weight); err != nil {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
-	defer d.inFlight.Release(weight)
+	if err := d.admit(ctx, weight); err != nil {
+		return err
+	}
+	defer d.dismiss(weight)
 
 	renewals, rounds := make([]*renewal, len(grants)), make([]*round, len(grants))
 	k.mu.Lock()

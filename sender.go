@@ -52,6 +52,18 @@ func (s *sender) Accept(r *round) error {
 	return nil
 }
 
+// done notes that a round has left the queue for good.
+func (s *sender) done(r *round) {
+	switch {
+	case s.isUnmapped():
+		s.node.unmapped.Add(-1)
+	case s.node.isCluster():
+		s.node.routes.Leave(r.op.Args.Key.Lock)
+	}
+}
+
+func (s *sender) isUnmapped() bool { return s.node.isCluster() && s.shard == redisnode.Unmapped }
+
 func (s *sender) NewLane() batch.Lane[*round] {
 	return &lane{sender: s, Link: s.node.redis.Link(s.shard, s.node.judge)}
 }
@@ -80,6 +92,16 @@ func (l *lane) Send(rounds []*round, deadline time.Time) error {
 	start := l.node.now.mono()
 	if rounds = l.withoutObsolete(rounds, start); len(rounds) == 0 {
 		return nil
+	}
+	if l.isUnmapped() {
+		if _, err := l.Exchange(nil, nil, deadline); err != nil {
+			l.observe(start, l.node.now.mono().Sub(start), nil, err)
+			l.fail(rounds, false, err)
+			return err
+		}
+		if rounds = l.node.forward(rounds); len(rounds) == 0 {
+			return nil
+		}
 	}
 	for _, r := range rounds {
 		l.ops = append(l.ops, &r.op)
@@ -158,7 +180,7 @@ func (s *sender) drop(r *round, err error) {
 	if r.op.Verb == script.Acquire {
 		r.token.markNotAcquiredOn(s.node.index)
 	}
-	s.node.done(r)
+	s.done(r)
 	r.record(s.node.index, redisnode.Failed(err))
 }
 
@@ -170,7 +192,7 @@ func (s *sender) deliver(r *round, a redisnode.Answer) {
 		}
 	}
 	if retry := r.op.Verb == script.Release && a.Err != nil && !redisnode.IsPermanent(a.Err); !retry || !s.queue.Retry(r) {
-		s.node.done(r)
+		s.done(r)
 	}
 	r.record(s.node.index, a)
 }

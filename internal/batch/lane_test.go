@@ -3,6 +3,7 @@ package batch
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -144,19 +145,15 @@ func TestEachKeysRequestsLeaveInOrderAndNeverOverlap(t *testing.T) {
 	}
 }
 
-func TestAGroupChangesItsQueueOnlyWhileItHasNoRequests(t *testing.T) {
-	destination := 1
-	routes := NewRoutes(2, func(int) int { return destination })
-	first := routes.Enter(0)
-	destination = 2
-	if second, other := routes.Enter(0), routes.Of(1); first != 1 || second != 1 || other != 2 {
-		t.Errorf("the queues are %d, %d and, for another group, %d; want 1, 1 and 2", first, second, other)
-	}
-	routes.Leave(0)
-	bound := routes.Of(0)
-	routes.Leave(0)
-	if free := routes.Of(0); bound != 1 || free != 2 {
-		t.Errorf("the queue is %d with one request left and %d with none; want 1 and 2", bound, free)
+func TestAKeyChangesItsQueueOnlyWhileItHasNoRequests(t *testing.T) {
+	var routes Routes
+	got := []int{routes.Enter("k", 1), routes.Enter("k", 2), routes.Enter("other", 2)}
+	routes.Leave("k")
+	got = append(got, routes.Enter("k", 2))
+	routes.Leave("k")
+	routes.Leave("k")
+	if got = append(got, routes.Enter("k", 2)); !slices.Equal(got, []int{1, 1, 2, 1, 2}) {
+		t.Errorf("the queues are %v", got)
 	}
 }
 

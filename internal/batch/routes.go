@@ -1,40 +1,39 @@
 package batch
 
-import "sync/atomic"
+import "sync"
 
-// Routes share numbered groups of keys among several queues. A group follows its destination to another
-// queue only while it has no request in the old one, which a later request could otherwise overtake.
+// Routes share keys among several queues. A key follows its destination to another queue only while it has
+// no request in the old one, which a later request could otherwise overtake.
 type Routes struct {
-	queueOf func(group int) int
-	groups  []route
+	mu    sync.Mutex
+	byKey map[string]route // those that have requests
 }
 
-type route struct {
-	queue    atomic.Int32 // binding while there are requests
-	requests atomic.Int32
-}
+type route struct{ queue, requests int }
 
-// NewRoutes returns routes for so many groups. queueOf says where a group belongs at present.
-func NewRoutes(groups int, queueOf func(group int) int) *Routes {
-	return &Routes{queueOf, make([]route, groups)}
-}
-
-// Of returns the queue that a request would go to.
-func (r *Routes) Of(group int) int {
-	if g := &r.groups[group]; g.requests.Load() > 0 {
-		return int(g.queue.Load())
+// Enter returns the queue for a request, given the one where its key belongs at present. The key is bound
+// to that until [Routes.Leave].
+func (r *Routes) Enter(key string, queue int) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byKey == nil {
+		r.byKey = make(map[string]route)
 	}
-	return r.queueOf(group)
-}
-
-// Enter returns the queue for a request, and binds its group to that until [Routes.Leave]. It may not run
-// beside another call of itself.
-func (r *Routes) Enter(group int) int {
-	queue, g := r.Of(group), &r.groups[group]
-	g.queue.Store(int32(queue))
-	g.requests.Add(1)
+	bound, found := r.byKey[key]
+	if found {
+		queue = bound.queue
+	}
+	r.byKey[key] = route{queue, bound.requests + 1}
 	return queue
 }
 
 // Leave notes that a request has left its queue for good.
-func (r *Routes) Leave(group int) { r.groups[group].requests.Add(-1) }
+func (r *Routes) Leave(key string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if bound := r.byKey[key]; bound.requests > 1 {
+		r.byKey[key] = route{bound.queue, bound.requests - 1}
+	} else {
+		delete(r.byKey, key)
+	}
+}

@@ -126,6 +126,23 @@ func TestAHungShardDoesNotDelayTheSlotNextToIt(t *testing.T) {
 	rig.Must(t, rig.Receive(t, stuck))
 }
 
+func TestAClientThatStartsWhileAShardHangsUsesTheOthers(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	cluster := rig.StartCluster(t, rig.Access{}, "--cluster-require-full-coverage", "no")
+	keys := keyOnEachShard(t, cluster)
+	rig.Must(t, cluster.Masters[1].Pause())
+	client := testbed.Open(t, []string{"redis+cluster://" + cluster.Masters[0].Addr}, testbed.Options(redlock.WithNodeTimeout(testbed.LongTTL))...)
+	stuck := rig.InBackground(func() error {
+		return testbed.TryOnce(t.Context(), client.MultiMutex([]string{keys[1], "{" + keys[0] + "}"}))
+	})
+	for range 20 {
+		rig.Must(t, client.Mutex(keys[0]).Do(rig.Context(t), doNothing))
+	}
+	rig.Must(t, cluster.Masters[1].Resume())
+	rig.Must(t, rig.Receive(t, stuck))
+}
+
 func TestAShardVotesWhileTheSlotOfItsRecordsMoves(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()

@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,7 +13,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/auth"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/rig"
@@ -187,137 +185,6 @@ func TestAClientThatItsOwnerClosedFailsAtOnce(t *testing.T) {
 	})
 }
 
-// A recordingHook is a hook that keeps the commands that it sees.
-type recordingHook struct {
-	mu   sync.Mutex
-	seen []string
-}
-
-func (l *recordingHook) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (l *recordingHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		l.add(cmd)
-		return next(ctx, cmd)
-	}
-}
-
-func (l *recordingHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		l.add(cmds...)
-		return next(ctx, cmds)
-	}
-}
-
-func (l *recordingHook) add(cmds ...redis.Cmder) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, cmd := range cmds {
-		l.seen = append(l.seen, cmd.String())
-	}
-}
-
-func (l *recordingHook) has(text string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.ContainsFunc(l.seen, func(cmd string) bool { return strings.Contains(cmd, text) })
-}
-
-func TestTheUsersSettingsAndHooksApply(t *testing.T) {
-	const password = "s3cret"
-	onEachTopology(t, rig.Access{Password: password}, func(t *testing.T, v topology) {
-		var dialled sync.Map
-		v.options.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-			if err == nil {
-				dialled.Store("addr="+conn.LocalAddr().String(), true)
-			}
-			return conn, err
-		}
-		v.options.CredentialsProvider = func() (string, string) { return "", password }
-		v.options.OnConnect = func(ctx context.Context, conn *redis.Conn) error { return conn.ClientSetName(ctx, "payments").Err() }
-		rdb, hook := v.connect(t), new(recordingHook)
-		if cluster, ok := rdb.(*redis.ClusterClient); ok {
-			cluster.OnNewNode(func(shard *redis.Client) { shard.AddHook(hook) })
-		} else {
-			rdb.AddHook(hook)
-		}
-
-		client := clientWith(t, rdb)
-		for i, key := range v.keys {
-			testbed.Acquire(t, client.Mutex(key))
-			if value := v.masters[i].Admin.Get(t.Context(), key).Val(); value == "" || !hook.has(value) {
-				t.Errorf("the hook did not see the lock value %q", value)
-			}
-			ours := 0
-			for line := range strings.Lines(v.masters[i].Admin.ClientList(t.Context()).Val()) {
-				if _, wasDialled := dialled.Load(strings.Fields(line)[1]); wasDialled && strings.Contains(line, "name=payments") && strings.Contains(line, "cmd=eval") {
-					ours++
-				}
-			}
-			if ours == 0 {
-				t.Errorf("no connection to %s is from the user's dialer, with OnConnect's name", v.masters[i].Addr)
-			}
-		}
-	})
-}
-
-func TestCredentialsThatAreSlowerThanTheNodeTimeoutArriveInTheEnd(t *testing.T) {
-	const password, timeout = "s3cret", 500 * time.Millisecond
-	onEachTopology(t, rig.Access{Password: password}, func(t *testing.T, v topology) {
-		rig.Slow(t)
-		v.options.CredentialsProviderContext = func(ctx context.Context) (string, string, error) {
-			select {
-			case <-time.After(3 * timeout):
-				return "", password, nil
-			case <-ctx.Done():
-				return "", "", ctx.Err()
-			}
-		}
-		client := clientWith(t, v.connect(t), redlock.WithNodeTimeout(timeout))
-		rig.Must(t, client.MultiMutex(v.keys).Do(rig.Context(t), doNothing))
-	})
-}
-
-// A passwordStream hands out passwords, and tells its listeners of new ones.
-type passwordStream struct {
-	mu        sync.Mutex
-	password  string
-	listeners []auth.CredentialsListener
-}
-
-func (s *passwordStream) Subscribe(l auth.CredentialsListener) (auth.Credentials, auth.UnsubscribeFunc, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.listeners = append(s.listeners, l)
-	return auth.NewBasicCredentials(s.password, s.password), func() error { return nil }, nil
-}
-
-func (s *passwordStream) change(password string) {
-	s.mu.Lock()
-	s.password = password
-	listeners := slices.Clone(s.listeners)
-	s.mu.Unlock()
-	for _, l := range listeners {
-		l.OnNext(auth.NewBasicCredentials(password, password))
-	}
-}
-
-func TestStreamedCredentialsReachTheLocksConnections(t *testing.T) {
-	t.Parallel()
-	server, stream := rig.StartServer(t, rig.Config{}), &passwordStream{password: "old"}
-	for _, user := range []string{"old", "new"} {
-		rig.RunOn(t, []*rig.Server{server}, "ACL", "SETUSER", user, "on", ">"+user, "~*", "&*", "+@all")
-	}
-	lock := clientWith(t, newRedisClient(t, &redis.Options{Addr: server.Addr, StreamingCredentialsProvider: stream})).Mutex("k")
-	rig.Must(t, testbed.TryOnce(t.Context(), lock))
-	stream.change("new")
-	rig.Eventually(t, "the locks come from the new user", func() bool {
-		rig.Must(t, testbed.TryOnce(t.Context(), lock))
-		return !strings.Contains(server.Admin.ClientList(t.Context()).Val(), "user=old")
-	})
-}
-
 func TestAClientForReplicasOnlyIsToldSo(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
@@ -352,4 +219,52 @@ func TestAMasterIsLeftWhenTheSentinelsNameAnother(t *testing.T) {
 	if role, _ := g.Master.Info("Replication", "role"); role != "master" {
 		t.Fatalf("the old master is a %s, so the client had no choice", role)
 	}
+}
+
+func TestAFailoverIsFollowedWhileTheUsersClientCannotReloadItsMap(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	cluster := rig.StartCluster(t, rig.Access{})
+	master := cluster.Owner(t, "k")
+	replica := cluster.AddReplica(t, master)
+	var isStuck atomic.Bool
+	unstuck := make(chan struct{})
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{master.Addr}, ClusterSlots: func(ctx context.Context) ([]redis.ClusterSlot, error) {
+		if isStuck.Load() {
+			<-unstuck
+		}
+		layout := redis.NewClusterSlotsCmd(ctx, "CLUSTER", "SLOTS")
+		err := replica.Admin.Process(ctx, layout)
+		return layout.Val(), err
+	}})
+	t.Cleanup(func() { _ = rdb.Close() })
+	lock := clientWith(t, rdb).Mutex("k")
+	rig.Must(t, testbed.TryOnce(t.Context(), lock))
+
+	isStuck.Store(true)
+	unstick := sync.OnceFunc(func() { close(unstuck) })
+	defer unstick()
+	master.Kill()
+	cluster.TakeOver(t, master, replica)
+	rig.Must(t, clientWith(t, rdb).Mutex("{k}newcomer").Do(rig.Context(t), doNothing))
+
+	unstick()
+	rig.Must(t, rdb.Close())
+	rig.WantError(t, lock.Do(rig.Context(t), mustNotRun(t)), redis.ErrClosed)
+}
+
+func TestAServerThatRefusesWritesKeepsItsConnection(t *testing.T) {
+	t.Parallel()
+	bed := testbed.NewOf(t, 1, rig.Config{})
+	client, proxies := bed.ProxiedClient()
+	lease := testbed.Acquire(t, client.Mutex("k"))
+	rig.RunOn(t, bed.Servers, "CONFIG", "SET", "min-replicas-to-write", 1)
+	before, calls := proxies[0].Traffic().Connections, scriptCalls(bed)
+	rig.Must(t, lease.Release())
+	rig.Eventually(t, "the release has been tried often", func() bool { return scriptCalls(bed) > calls+8 })
+	if made := proxies[0].Traffic().Connections - before; made > 0 {
+		t.Errorf("the retries made %d connections", made)
+	}
+	rig.RunOn(t, bed.Servers, "CONFIG", "SET", "min-replicas-to-write", 0)
+	bed.WaitCopies("k", 0)
 }

@@ -181,7 +181,7 @@ func TestLeasesNeedNoGoroutineAndShareBatches(t *testing.T) {
 	for _, lease := range leases {
 		rig.Must(t, lease.Err())
 	}
-	if n := runtime.NumGoroutine() - goroutines; n > 20 {
+	if n := runtime.NumGoroutine() - goroutines; n > len(leases)/4 { // a node may have 16 lanes, each with four of the proxy's
 		t.Errorf("%d leases took %d goroutines", len(leases), n)
 	}
 	// Each node has had an acquire and at least two renewals of each lease.

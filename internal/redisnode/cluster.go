@@ -8,65 +8,52 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlock/redlock/internal/script"
 )
 
-// maxShards is how many shards have a queue to themselves. Any more share those.
-const maxShards = 256
+const (
+	// maxShards is how many queues a cluster has. More shards than fit between Unmapped and orphans share them.
+	maxShards = 256
+	// orphans is the queue of the slots whose masters have failed.
+	orphans = maxShards - 1
+)
 
-// A clusterNode is a whole Redis Cluster, which has one vote.
+// A clusterNode is a whole Redis Cluster, which has one vote. It goes by go-redis's map of the slots.
 type clusterNode struct {
 	base
-	users *redis.ClusterClient
-	// mapper has the map of the slots. It is a client of the library's own, since go-redis loads the map
-	// through a client's pools, unless users has another source or is the library's already.
-	mapper *redis.ClusterClient
+	redis  *redis.ClusterClient
 	hasMap atomic.Bool // so that looking in it does no I/O
 
 	mu      sync.Mutex
+	loading *loading       // of the first map, if that is under way
 	numbers map[string]int // of the shards, by address
 	addrs   [maxShards]string
 	layout  layout
 }
 
-func newClusterNode(b base, users *redis.ClusterClient, isOwn bool) *clusterNode {
-	n := &clusterNode{base: b, users: users, mapper: users, numbers: make(map[string]int)}
-	if o := users.Options(); o.ClusterSlots == nil && !isOwn {
-		n.mapper = redis.NewClusterClient(&redis.ClusterOptions{
-			Addrs: o.Addrs, NewClient: o.NewClient, Dialer: o.Dialer, TLSConfig: o.TLSConfig, OnConnect: o.OnConnect,
-			ClientName: o.ClientName, Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
-			CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
-			StreamingCredentialsProvider: o.StreamingCredentialsProvider, OTelRecorder: o.OTelRecorder,
-			ConnMaxLifetime: o.ConnMaxLifetime, ConnMaxLifetimeJitter: o.ConnMaxLifetimeJitter,
-			ClusterStateReloadInterval: o.ClusterStateReloadInterval, DialTimeout: o.DialTimeout,
-
-			Protocol: 2, DisableIdentity: true, DisableRoutingPolicies: true,
-			PoolSize: 2, PipelinePoolSize: -1, DialerRetries: 1, ReadTimeout: n.Timeout,
-		})
-		n.mapper.OnNewNode(func(shard *redis.Client) { shard.AddHook(containing{}) })
-	}
-	return n
+type loading struct {
+	done chan struct{}
+	err  error // set before done
 }
 
-func (n *clusterNode) Close() error {
-	if n.mapper != n.users {
-		_ = n.mapper.Close()
-	}
-	return n.closeClient()
+func newClusterNode(b base, rdb *redis.ClusterClient) *clusterNode {
+	return &clusterNode{base: b, redis: rdb, numbers: make(map[string]int)}
 }
 
 func (*clusterNode) Shards() int { return maxShards }
 
 func (n *clusterNode) ShardOf(slot int) int {
-	if n.hasMap.Load() {
-		if addr := n.addrFor(slot); addr != "" {
-			return n.numberOf(addr)
-		}
+	if !n.hasMap.Load() {
+		return Unmapped
 	}
-	return 0
+	if addr := n.addrFor(slot); addr != "" {
+		return n.numberOf(addr)
+	}
+	return orphans
 }
 
 func (n *clusterNode) numberOf(addr string) int {
@@ -74,7 +61,7 @@ func (n *clusterNode) numberOf(addr string) int {
 	defer n.mu.Unlock()
 	number, known := n.numbers[addr]
 	if !known {
-		number = len(n.numbers) % maxShards
+		number = 1 + len(n.numbers)%(orphans-1)
 		n.numbers[addr], n.addrs[number] = number, addr
 	}
 	return number
@@ -87,7 +74,7 @@ func (n *clusterNode) addrOf(number int) string {
 }
 
 func (n *clusterNode) Link(shard int, judge Judge) Link {
-	return &clusterLink{clusterNode: n, shard: shard, judge: judge, wires: make(map[string]*wire)}
+	return &clusterLink{clusterNode: n, shard: shard, judge: judge, wires: make(map[string]*shardWire)}
 }
 
 // Servers lists the shards' masters. Under a prefix with a hash tag, that is a single one.
@@ -111,59 +98,58 @@ func (n *clusterNode) Servers() (servers []Server, _ error) {
 	return servers, nil
 }
 
-// loadMap sees that go-redis has a map of the slots.
+var errNoMap = errors.New("timed out while loading the map of its slots; the attempt goes on")
+
+// loadMap sees that go-redis has a map of the slots, and waits a node timeout for that.
 func (n *clusterNode) loadMap() error {
 	if n.hasMap.Load() {
 		return nil
 	}
-	if n.mapper != n.users {
-		if _, err := n.usersShard(context.Background(), 0); errors.Is(err, redis.ErrClosed) {
-			return Permanent(err)
-		}
+	l := n.startLoading()
+	timer := time.NewTimer(n.Timeout)
+	defer timer.Stop()
+	select {
+	case <-l.done:
+		return l.err
+	case <-timer.C:
+		return errNoMap
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), n.Timeout)
+}
+
+// startLoading has a goroutine load the map. Only the go-redis client's own timeouts, or its Close, end a
+// read there, so nobody waits for that goroutine.
+func (n *clusterNode) startLoading() *loading {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.loading == nil {
+		l := &loading{done: make(chan struct{})}
+		n.loading = l
+		go n.load(l)
+	}
+	return n.loading
+}
+
+func (n *clusterNode) load(l *loading) {
+	defer close(l.done)
+	ctx, cancel := context.WithTimeout(context.Background(), n.Timeout+longestConnect)
 	defer cancel()
-	if _, err := n.masterOf(ctx, 0); err != nil && !errors.Is(err, redis.ErrClusterTopologyUnhealthy) {
-		if ctx.Err() != nil {
-			n.mapper.ReloadState(ctx) // which goes on for as long as slow credentials or seeds need
-		}
-		return classify(err)
-	}
-	n.hasMap.Store(true)
-	return nil
-}
-
-// usersShard looks in the map of the user's client. It does not wait for long, since their pools may be stuck.
-func (n *clusterNode) usersShard(ctx context.Context, slot int) (*redis.Client, error) {
-	ctx, cancel := context.WithTimeout(ctx, n.Timeout/4)
-	defer cancel()
-	return masterIn(ctx, n.users, slot)
-}
-
-func (n *clusterNode) masterOf(ctx context.Context, slot int) (*redis.Client, error) {
-	return masterIn(ctx, n.mapper, slot)
-}
-
-// masterIn looks in a client's map of the slots, which it may have to load first.
-func masterIn(ctx context.Context, cluster *redis.ClusterClient, slot int) (_ *redis.Client, err error) {
-	defer contain(&err)
-	return cluster.MasterForKey(ctx, script.KeyIn(slot))
-}
-
-// locate returns a shard as the user's client has it, so that the hooks on its shards apply, and so that
-// closing it shows. The settings are the same without.
-func (n *clusterNode) locate(ctx context.Context, shard endpoint) (endpoint, error) {
-	m, isMapped := n.lastLayout().masters[shard.addr]
-	if !isMapped {
-		return shard, nil
-	}
-	switch users, err := n.usersShard(ctx, m.home); {
+	switch _, err := n.masterOf(ctx, 0); {
 	case errors.Is(err, redis.ErrClosed):
-		return endpoint{}, Permanent(err)
-	case err == nil && users.Options().Addr == m.addr:
-		return endpoint{users, m.addr}, nil
+		l.err = Permanent(err)
+	case err != nil && !errors.Is(err, redis.ErrClusterTopologyUnhealthy):
+		l.err = classify(err)
+	default:
+		n.hasMap.Store(true)
 	}
-	return m.endpoint, nil
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.loading = nil
+}
+
+// masterOf looks in go-redis's map of the slots, which it may have to load first.
+func (n *clusterNode) masterOf(ctx context.Context, slot int) (_ *redis.Client, err error) {
+	defer contain(&err)
+	return n.redis.MasterForKey(ctx, script.KeyIn(slot))
 }
 
 // redirected returns the endpoint that a shard has named. The user's client may reach it at another address.

@@ -39,14 +39,22 @@ type clusterLink struct {
 	*clusterNode
 	shard int
 	judge Judge
-	wires map[string]*wire // by address
-	last  *wire
+	wires map[string]*shardWire // by address
+	last  *shardWire
+}
+
+type shardWire struct {
+	*wire
+	to endpoint
+	// successor has taken over the slots of a master that does not answer, though the map does not say so yet.
+	successor *endpoint
+	hasFailed bool // its last exchange
 }
 
 // A parcel is the part of a batch that goes to one shard.
 type parcel struct {
 	to        endpoint
-	positions []int // in the batch
+	positions []int // in the batch; those of a slot are next to each other, in order
 	sent      bool
 	err       error
 }
@@ -78,6 +86,9 @@ func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer, deadline time
 	if err := l.loadMap(); err != nil {
 		return false, err
 	}
+	if len(ops) == 0 && l.shard == Unmapped {
+		return false, nil
+	}
 	if len(ops) == 0 {
 		addr := l.addrOf(l.shard)
 		if m := l.lastLayout().masters[addr]; m.redis != nil {
@@ -86,16 +97,7 @@ func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer, deadline time
 		return false, errMoving
 	}
 
-	var parcels []parcel
-	for i, op := range ops {
-		shard, mapErr := l.masterOf(context.Background(), op.Args.Key.Slot)
-		if mapErr != nil {
-			err = classify(mapErr)
-			answers[i] = Failed(err)
-			continue
-		}
-		parcels = addTo(parcels, endpoint{shard, shard.Options().Addr}, i)
-	}
+	parcels, err := l.divide(ops, answers, deadline)
 	isAnswered, isStale := false, err != nil
 	for hop := 0; len(parcels) > 0; hop++ {
 		l.deliver(parcels, ops, answers, deadline)
@@ -109,13 +111,75 @@ func (l *clusterLink) Exchange(ops []*script.Op, answers []Answer, deadline time
 		parcels, isStale = next, isStale || len(next) > 0
 	}
 	if isStale {
-		l.mapper.ReloadState(context.Background())
+		l.redis.ReloadState(context.Background())
 	}
 	l.closeStrayWires()
 	if isAnswered {
 		return true, nil
 	}
 	return sent, err
+}
+
+// divide shares a batch among the masters, and fails the requests whose slots have none. It looks each slot up
+// once, so a change of the map cannot part the requests of a key.
+func (l *clusterLink) divide(ops []*script.Op, answers []Answer, deadline time.Time) (parcels []parcel, failure error) {
+	slotAt := func(position int) int { return ops[position].Args.Key.Slot }
+	positions := make([]int, len(ops))
+	for i := range positions {
+		positions[i] = i
+	}
+	slices.SortStableFunc(positions, func(a, b int) int { return slotAt(a) - slotAt(b) })
+
+	var shard *redis.Client
+	var err error
+	for i, position := range positions {
+		if i == 0 || slotAt(position) != slotAt(positions[i-1]) {
+			shard, err = l.masterOf(context.Background(), slotAt(position))
+		}
+		if err != nil {
+			failure = classify(err)
+			answers[position] = Failed(failure)
+		} else {
+			parcels = addTo(parcels, endpoint{shard, shard.Options().Addr}, position)
+		}
+	}
+	if len(parcels) == 1 { // two might come to share a wire
+		if successor := l.successorOf(parcels[0].to, slotAt(parcels[0].positions[0]), deadline); successor != nil {
+			parcels[0].to = *successor
+		}
+	}
+	return parcels, failure
+}
+
+// successorOf asks another master who serves the slots of one that is failing. go-redis reloads its map
+// through the user's pools, which may be stuck.
+func (l *clusterLink) successorOf(master endpoint, slot int, deadline time.Time) *endpoint {
+	w := l.wires[master.addr]
+	if w == nil || !w.hasFailed {
+		return nil
+	}
+	if w.successor != nil && l.wires[w.successor.addr] != nil && !l.wires[w.successor.addr].hasFailed {
+		return w.successor
+	}
+	w.successor = nil
+	soon := l.now().Add(l.Timeout / 4)
+	if !deadline.IsZero() && deadline.Before(soon) {
+		soon = deadline
+	}
+	for addr, other := range l.lastLayout().masters { // any one
+		if addr == master.addr {
+			continue
+		}
+		key, answer := script.NewKey(l.Prefix, script.ProbeName(slot)), make([]Answer, 1)
+		_, err := l.wireTo(other.endpoint, other.home).Exchange([]*script.Op{{Verb: script.Peek, Args: &script.Args{Key: &key}}}, answer, soon)
+		if named, redirected := redirect(answer[0].Err); err == nil && redirected {
+			if to := l.redirected(master, named); to.addr != master.addr {
+				w.successor = &to
+			}
+		}
+		break
+	}
+	return w.successor
 }
 
 // follow adds the requests that a shard has redirected to the next parcels. It sends no ASKING: while a slot
@@ -150,13 +214,13 @@ func (l *clusterLink) deliver(parcels []parcel, ops []*script.Op, answers []Answ
 	}
 }
 
-func (p *parcel) deliver(w *wire, batch []*script.Op, all []Answer, deadline time.Time) {
-	slices.SortStableFunc(p.positions, func(a, b int) int { return batch[a].Args.Key.Slot - batch[b].Args.Key.Slot })
+func (p *parcel) deliver(w *shardWire, batch []*script.Op, all []Answer, deadline time.Time) {
 	ops, answers := make([]*script.Op, len(p.positions)), make([]Answer, len(p.positions))
 	for i, position := range p.positions {
 		ops[i] = batch[position]
 	}
 	p.sent, p.err = w.Exchange(ops, answers, deadline)
+	w.hasFailed = p.err != nil
 	for i, position := range p.positions {
 		if all[position] = answers[i]; p.err != nil {
 			all[position] = Failed(p.err)
@@ -166,19 +230,23 @@ func (p *parcel) deliver(w *wire, batch []*script.Op, all []Answer, deadline tim
 
 // wireTo returns the wire to a shard that has a slot. Until the map knows the shard, that slot is its home:
 // this can only misplace the record of a promotion, which makes another client wait longer.
-func (l *clusterLink) wireTo(to endpoint, slot int) *wire {
+func (l *clusterLink) wireTo(to endpoint, slot int) *shardWire {
 	if m, isMapped := l.layoutWith(to.addr, slot).masters[to.addr]; isMapped {
 		slot = m.home
 	}
 	w := l.wires[to.addr]
 	if w == nil {
-		w = newWire(&l.Config, func(c uptime.Contact, promotionAge func() script.Reply) (Eligibility, *script.Note) {
+		w = new(shardWire)
+		w.wire = newWire(&l.Config, func(c uptime.Contact, promotionAge func() script.Reply) (Eligibility, *script.Note) {
 			c.Addr, c.Generation = to.addr, l.lastLayout().generation
 			return l.judge(c, promotionAge)
-		}, func() Conn {
-			return &conn{find: func(ctx context.Context) (endpoint, error) { return l.locate(ctx, to) }, timeout: l.Timeout}
-		})
-		w.isShard, l.wires[to.addr] = true, w
+		}, func() Conn { return &conn{to: w.to, timeout: l.Timeout} })
+		w.isShard, w.to, l.wires[to.addr] = true, to, w
+	}
+	// After a redirect the wire has the client of the shard that sent it on, which go-redis may close later.
+	if w.to.redis != to.redis && to.redis.Options().Addr == to.addr {
+		w.Close()
+		w.to = to
 	}
 	if l.last = w; !script.HasHashTag(l.Prefix) { // which puts every record in one slot, under slot 0's name
 		w.home = slot
@@ -191,7 +259,7 @@ func (l *clusterLink) closeStrayWires() {
 		return
 	}
 	for addr, w := range l.wires {
-		if w != l.last && l.now().Sub(w.answered) > shortestRest && (w.conn == nil || !w.answered.IsZero()) {
+		if w != l.last && l.now().Sub(w.answered) > shortestRest && (w.conn == nil || !w.answered.IsZero()) && w.successor == nil {
 			w.Close()
 			delete(l.wires, addr)
 		}

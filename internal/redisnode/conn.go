@@ -36,13 +36,14 @@ var (
 	ErrGone = errors.New("has closed the connection")
 )
 
-// longestConnect bounds the dial and the handshake, with the time that the user's code takes to get credentials.
-const longestConnect = time.Minute
+// longestConnect is what the dial and the handshake get beyond a node timeout, mainly for the user's code to
+// fetch credentials. One call of that which stalls also holds a lane up for so long.
+const longestConnect = 15 * time.Second
 
 // A conn is a go-redis client with a single socket. That leaves the handshake and new credentials to
 // go-redis, and still makes sure that all replies are from one process.
 type conn struct {
-	find    func(context.Context) (endpoint, error)
+	to      endpoint
 	timeout time.Duration
 
 	cancel context.CancelFunc
@@ -57,13 +58,15 @@ type conn struct {
 func (c *conn) Eval(calls []Call, limit time.Duration) error {
 	deadline := time.Now().Add(limit)
 	if c.isOpen {
-		return c.eval(&until{context.Background(), deadline}, calls)
+		ctx, cancel := context.WithDeadline(context.Background(), deadline)
+		defer cancel()
+		return c.eval(ctx, calls)
 	}
 
 	// Connecting outlives a node timeout, or credentials that are slower than that would never arrive.
 	var first []Call
 	if c.opened == nil {
-		ctx, cancel := context.WithTimeout(context.Background(), longestConnect)
+		ctx, cancel := context.WithTimeout(context.Background(), c.timeout+longestConnect)
 		first, c.cancel, c.opened = slices.Clone(calls), cancel, make(chan struct{})
 		go func() {
 			defer close(c.opened)
@@ -88,30 +91,18 @@ func (c *conn) Eval(calls []Call, limit time.Duration) error {
 	return c.Eval(calls, time.Until(deadline))
 }
 
-// until gives go-redis the deadline for its socket, without the cost of a timer that it would not heed.
-type until struct {
-	context.Context
-	deadline time.Time
-}
-
-func (u *until) Deadline() (time.Time, bool) { return u.deadline, true }
-
 func (c *conn) open(ctx context.Context, first []Call) error {
-	to, err := c.find(ctx)
-	if err != nil {
-		return err
-	}
-	o := to.options(c.timeout)
+	o := c.to.options(c.timeout)
 	dial := o.Dialer
-	o.Dialer = func(context.Context, string, string) (net.Conn, error) { return c.socket.handOut(), nil }
+	o.Dialer = c.handOut
 	c.own = redis.NewClient(o)
 	c.own.AddHook(containing{})
-	c.hooked = newHooked(to.redis, c.own)
+	c.hooked = newHooked(c.to.redis, c.own)
 	if c.hooked.ownerHasClosed() {
 		return Permanent(redis.ErrClosed)
 	}
 
-	dialCtx, cancel := context.WithTimeout(ctx, cmp.Or(to.redis.Options().DialTimeout, longestConnect))
+	dialCtx, cancel := context.WithTimeout(ctx, cmp.Or(c.to.redis.Options().DialTimeout, longestConnect))
 	defer cancel()
 	raw, err := dial(dialCtx, o.Network, o.Addr)
 	if err != nil {
@@ -122,16 +113,25 @@ func (c *conn) open(ctx context.Context, first []Call) error {
 	return c.eval(ctx, first)
 }
 
+// handOut is go-redis's dialer. A second call means that it has dropped the socket. Its client is closed then, so
+// that it asks for no credentials. An error would be logged, and would start a goroutine that goes on dialling.
+func (c *conn) handOut(context.Context, string, string) (net.Conn, error) {
+	if !c.socket.taken.Swap(true) {
+		return c.socket.visible(), nil
+	}
+	_ = c.own.Close()
+	unused, _ := net.Pipe()
+	return unused, nil
+}
+
 func (c *conn) Close() {
 	if c.opened == nil {
 		return
 	}
 	c.cancel()
 	<-c.opened
-	if c.own != nil {
-		c.hooked.close()
-		_ = c.own.Close()
-	}
+	c.hooked.close()
+	_ = c.own.Close()
 	if c.socket != nil {
 		_ = c.socket.Close() // go-redis may never have taken it
 	}
@@ -144,7 +144,7 @@ func (c *conn) eval(ctx context.Context, calls []Call) error {
 	c.socket.written.Store(false)
 	err := c.send(ctx, calls)
 	if err != nil && c.isOpen && !c.socket.written.Load() {
-		return fmt.Errorf("%w: %w", ErrGone, classify(err))
+		return ErrGone
 	}
 	if err == nil && slices.ContainsFunc(calls, lacksScript) {
 		err = c.sendAgain(ctx, calls)

@@ -17,7 +17,7 @@ type endpoint struct {
 func (e endpoint) options(timeout time.Duration) *redis.Options {
 	o := e.redis.Options()
 	return &redis.Options{
-		Network: o.Network, Addr: e.addr, Dialer: o.Dialer, TLSConfig: o.TLSConfig, OnConnect: o.OnConnect,
+		Network: o.Network, Addr: e.addr, Dialer: dialerOf(e.redis), TLSConfig: o.TLSConfig, OnConnect: o.OnConnect,
 		DB: o.DB, ClientName: o.ClientName, Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword,
 		CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
 		StreamingCredentialsProvider: o.StreamingCredentialsProvider, OTelRecorder: o.OTelRecorder,

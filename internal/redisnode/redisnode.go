@@ -33,6 +33,9 @@ type Node interface {
 	Close() error
 }
 
+// Unmapped is the shard of all a cluster's slots until it has a map of them. An empty batch on its link loads that.
+const Unmapped = 0
+
 // A Link carries batches to a node, one at a time.
 type Link interface {
 	// Exchange runs ops at most once, and fills in an answer for each. If the whole batch fails
@@ -98,7 +101,7 @@ func newNode(rdb redis.UniversalClient, config Config, isOwn bool) Node {
 		closeClient = rdb.Close
 	}
 	if cluster, ok := rdb.(*redis.ClusterClient); ok {
-		return newClusterNode(base{config, cluster, closeClient}, cluster, isOwn)
+		return newClusterNode(base{config, cluster, closeClient}, cluster)
 	}
 	// Clones share the user's pools, and closing one would close theirs.
 	server := rdb.(*redis.Client)
@@ -115,6 +118,8 @@ type base struct {
 	subscriber  redis.UniversalClient
 	closeClient func() error
 }
+
+func (b *base) Close() error { return b.closeClient() }
 
 func (b *base) Subscribe(ctx context.Context, channel string, confirmed func(), receive func(string)) (err error) {
 	defer contain(&err)

@@ -1,7 +1,6 @@
 package redisnode
 
 import (
-	"context"
 	"errors"
 	"time"
 
@@ -22,9 +21,7 @@ func (*serverNode) Shards() int     { return 1 }
 func (*serverNode) ShardOf(int) int { return 0 }
 
 func (n *serverNode) Link(_ int, judge Judge) Link {
-	link := newServerLink(&n.Config, judge, func() Conn {
-		return &conn{find: func(context.Context) (endpoint, error) { return n.endpoint, nil }, timeout: n.Timeout}
-	})
+	link := newServerLink(&n.Config, judge, func() Conn { return &conn{to: n.endpoint, timeout: n.Timeout} })
 	if n.group != nil {
 		return &groupLink{serverLink: link, group: n.group}
 	}
@@ -40,7 +37,7 @@ func (n *serverNode) Close() error {
 	if n.group != nil {
 		n.group.close()
 	}
-	return n.closeClient()
+	return n.base.Close()
 }
 
 // A serverLink is a wire to a server that must not be a shard.

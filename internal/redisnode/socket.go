@@ -21,15 +21,9 @@ func (s *socket) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// handOut is go-redis's dialer. A second call means that it has dropped the socket, and gets a dead one:
-// an error would be logged, and would start a goroutine that goes on dialling.
-func (s *socket) handOut() net.Conn {
-	if s.taken.Swap(true) {
-		dead, _ := net.Pipe()
-		_ = dead.Close()
-		return dead
-	}
-	// Before each command, go-redis looks whether the server has closed a socket. It does not look beneath TLS.
+// visible returns the socket for go-redis. Before each command, that looks whether the server has closed a socket,
+// but it does not look beneath TLS by itself.
+func (s *socket) visible() net.Conn {
 	for inner := s.Conn; ; {
 		switch layer := inner.(type) {
 		case syscall.Conn:

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/uptime"
 )
@@ -57,8 +59,12 @@ func (w *wire) Close() {
 	if w.conn != nil {
 		w.conn.Close()
 	}
-	w.conn, w.answered, w.began, w.least = nil, time.Time{}, time.Time{}, leastOfLate{}
+	w.conn = nil
+	w.forget()
 }
+
+// forget has the next exchange start with a probe.
+func (w *wire) forget() { w.answered, w.began, w.least = time.Time{}, time.Time{}, leastOfLate{} }
 
 // Exchange is that of a [Link]. For a shard, the operations of a slot must be next to each other.
 func (w *wire) Exchange(ops []*script.Op, answers []Answer, deadline time.Time) (sent bool, err error) {
@@ -69,7 +75,11 @@ func (w *wire) Exchange(ops []*script.Op, answers []Answer, deadline time.Time) 
 			err = w.run(ops, answers, w.Timeout)
 			sent = !errors.Is(err, ErrGone)
 		}
-		if err != nil && !errors.Is(err, errConnecting) {
+		switch {
+		case err == nil, errors.Is(err, errConnecting):
+		case isRefusal(err) && !redis.IsReadOnlyError(err) && !redis.IsMasterDownError(err):
+			w.forget() // a new connection would reach the same server
+		default:
 			w.Close()
 		}
 		if !errors.Is(err, ErrGone) {
@@ -114,10 +124,9 @@ func (w *wire) run(ops []*script.Op, answers []Answer, limit time.Duration) erro
 	if err := w.eval(w.calls, limit, start); err != nil {
 		return err
 	}
+	isFirst := w.answered.IsZero()
 	w.answered = w.now()
-	// A large batch says little about the network, so it raises the estimate only by what its work cannot explain.
-	took := w.answered.Sub(start)
-	w.least.add(min(took, max(w.least.value(), took-time.Duration(len(ops))*longestOp)), w.answered)
+	w.least.add(w.networkShare(w.answered.Sub(start), len(ops), isFirst), w.answered)
 
 	// A slot that is on the move fails alone. If nothing else went well either, the server is failing.
 	var identity any
@@ -160,6 +169,16 @@ func (w *wire) run(ops []*script.Op, answers []Answer, limit time.Duration) erro
 		answers[i].Eligibility = w.eligibility
 	}
 	return nil
+}
+
+// networkShare estimates the round trip from how long an exchange took. A large batch says little about the
+// network, so it raises the estimate only by what its work cannot explain.
+func (w *wire) networkShare(took time.Duration, ops int, isFirst bool) time.Duration {
+	const connecting = 4 // round trips, with the handshake and the script
+	if isFirst {
+		return took / connecting
+	}
+	return min(took, max(w.least.value(), took-time.Duration(ops)*longestOp))
 }
 
 func (w *wire) eval(calls []Call, limit time.Duration, now time.Time) error {

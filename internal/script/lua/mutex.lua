@@ -25,13 +25,18 @@ end
 function ops.A(line, k, a, args)
   local lock, counter = KEYS[k], KEYS[k + 1]
   local value, ttl, proposal, ticket = ARGV[a], ARGV[a + 1], ARGV[a + 2], args > 3 and ARGV[a + 3] or ''
-  if contended and must_yield(line, ticket, '') or not call('SET', lock, value, 'NX', 'PX', ttl) then
+  local begun = half_done
+  half_done = nil
+  if not begun and (contended and must_yield(line, ticket, '') or not call('SET', lock, value, 'NX', 'PX', ttl)) then
     load_the_rest()
     return refuse(lock, KEYS[k + 2])
   end
   -- The proposal nearly always wins, so write it first and save a call. Scripts are atomic, so
   -- nobody sees the counter change twice when it does not.
-  local text = call('SET', counter, proposal, 'GET')
+  local text = begun and begun[1]
+  if not begun or type(text) == 'table' then -- which was an error
+    text = call('SET', counter, proposal, 'GET')
+  end
   local fence, last = tonumber(proposal), text and counter_value(counter, text) or 0
   if fence > last + DAY and pcall(now) and clock * 1000 >= YEAR_2026 and fence > clock * 1000 + DAY then
     if text then

@@ -3,7 +3,7 @@
 --
 -- This part runs the acquires and releases of mutexes for as long as nothing is unusual, and most calls end in
 -- it. It defines no function, since a script would do that anew on each call, at more than the cost of a lock.
--- It decides nothing by itself: at the first doubt it undoes the operation, and leaves that and the rest to
+-- It decides nothing by itself: at the first doubt it leaves that operation and the rest to
 -- batch.lua, which describes the arguments.
 
 local KEYS, ARGV, try = KEYS, ARGV, redis.pcall -- locals are faster
@@ -14,6 +14,7 @@ local REPLICA = 'READONLY the server is a replica, and only masters vote; name t
 local plan, watched, plain = ARGV[1], ARGV[2] + 0, ARGV[3] + 0
 local size = #plan / 3
 local replies, freed, done, k, a = {}, {}, 0, watched + 1, 5
+local half_done -- for an acquire that has set the lock key and the counter: the reply to the second
 
 -- How many of the batch's lines and barred sets there are. One EXISTS for them all spares the uncontended path.
 local watched_found = size > 0 and try('EXISTS', unpack(KEYS, 1, watched))
@@ -23,10 +24,10 @@ if watched_found == 0 and plain > 0 then
   for i = 1, plain do
     local lock, value = KEYS[k], ARGV[a]
     if byte(plan, 3 * i - 2) == 82 then -- "R"
-      if try('GET', lock) ~= value then
+      if freed[lock] or try('GET', lock) ~= value then
         break
       end
-      freed[#freed + 1], replies[i], k, a = lock, YES, k + 1, a + 1
+      freed[#freed + 1], freed[lock], replies[i], k, a = lock, i, YES, k + 1, a + 1
     else
       local granted = try('SET', lock, value, 'NX', 'PX', ARGV[a + 1])
       if not (granted and granted.ok) then
@@ -39,12 +40,7 @@ if watched_found == 0 and plain > 0 then
         latest = (try('TIME')[1] or 0) * 1000000 + DAY
       end
       if not (last and last % 1 == 0 and last < fence and (fence <= last + DAY or fence <= latest)) then
-        if not text then
-          try('DEL', counter)
-        elseif type(text) == 'string' then
-          try('SET', counter, text)
-        end
-        try('DEL', lock)
+        half_done = { text }
         break
       end
       replies[i], k, a = fence, k + 3, a + 3
@@ -54,8 +50,14 @@ if watched_found == 0 and plain > 0 then
   -- Until here, an acquire of a released key has found it taken, and has ended the loop.
   local deleted = #freed > 0 and try('DEL', unpack(freed))
   if type(deleted) == 'table' then
-    return redis.error_reply(string.find(deleted.err, 'READONLY', 1, true) and REPLICA or deleted.err .. ' (DEL)')
-  elseif done == size then
+    if string.find(deleted.err, 'READONLY', 1, true) then
+      return redis.error_reply(REPLICA)
+    end
+    for _, lock in ipairs(freed) do
+      replies[freed[lock]] = { 'error', deleted.err .. ' (DEL)' }
+    end
+  end
+  if done == size then
     return replies
   end
 end

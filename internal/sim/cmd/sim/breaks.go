@@ -25,7 +25,7 @@ var knownBreaks = []knownBreak{
 	{"short-quorum", []exact.Edit{edit("quorum.go", "return nodes/2 + 1", "return max(nodes/2, 1)")}},
 	{"blind-release", []exact.Edit{
 		edit("internal/script/lua/mutex.lua", "if occupant(lock) ~= value then", "if not occupant(lock) then"),
-		edit("internal/script/lua/plain.lua", "if try('GET', lock) ~= value then", "if not try('GET', lock) then"),
+		edit("internal/script/lua/plain.lua", "try('GET', lock) ~= value then", "not try('GET', lock) then"),
 	}},
 	{"no-write-back", []exact.Edit{edit("attempt.go", "acquire.fence(); settled {", "acquire.fence(); settled || true {")}},
 	// Either of the two checks makes up for the other.
