@@ -32,6 +32,7 @@ type Conn interface {
 
 var (
 	errConnecting = errors.New("timed out while connecting; the attempt goes on")
+	errBroken     = errors.New("broke the connection")
 	// ErrGone means that a connection turned out to be closed before anything was sent.
 	ErrGone = errors.New("has closed the connection")
 )
@@ -94,7 +95,7 @@ func (c *conn) Eval(calls []Call, limit time.Duration) error {
 func (c *conn) open(ctx context.Context, first []Call) error {
 	o := c.to.options(c.timeout)
 	dial := o.Dialer
-	o.Dialer = c.handOut
+	o.Dialer, o.MaxActiveConns = c.handOut, 1 // so a command waits while new credentials are being sent
 	c.own = redis.NewClient(o)
 	c.own.AddHook(containing{})
 	c.hooked = newHooked(c.to.redis, c.own)
@@ -149,7 +150,10 @@ func (c *conn) eval(ctx context.Context, calls []Call) error {
 	if err == nil && slices.ContainsFunc(calls, lacksScript) {
 		err = c.sendAgain(ctx, calls)
 	}
-	if err != nil {
+	switch {
+	case errors.Is(err, redis.ErrClosed): // by handOut, and not by the user
+		return errBroken
+	case err != nil:
 		return classify(err)
 	}
 	return nil
