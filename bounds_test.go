@@ -7,10 +7,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/redlock/redlock/internal/rig"
 	"github.com/redlock/redlock/internal/script"
 )
 
 func TestBoundsCallersWaitTheirTurnUnderLoad(t *testing.T) {
+	rig.Slow(t)
 	onStage(t, func(s *stage) {
 		// All at once, these would outlast the node timeout and overflow the queues.
 		const callers = maxQueued + maxInFlight
@@ -79,6 +81,7 @@ func TestBoundsABurstOfRenewalsWaitsItsTurn(t *testing.T) {
 }
 
 func TestBoundsRenewalsPassABacklog(t *testing.T) {
+	rig.Slow(t)
 	onStage(t, func(s *stage) {
 		leases := make([]*Lease, maxQueued)
 		for i := range leases {
@@ -101,6 +104,7 @@ func TestBoundsRenewalsPassABacklog(t *testing.T) {
 }
 
 func TestBoundsOnlySoManyReleasesAreKeptForRetry(t *testing.T) {
+	rig.Slow(t)
 	onStage(t, func(s *stage) {
 		leases := make([]*Lease, maxRetries+1)
 		for i := range leases {

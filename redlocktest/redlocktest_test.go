@@ -12,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/rig"
 	"github.com/redlock/redlock/redlocktest"
 )
 
@@ -77,6 +78,7 @@ func TestTTLIsCappedAsInProduction(t *testing.T) {
 }
 
 func TestKeysExpireByTheClock(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	nodes := redlocktest.New(t, 3)
 	first := take(t, nodes.Client(longTimeout).Mutex("k", redlock.WithTTL(2*time.Second), redlock.WithoutRenewal()))

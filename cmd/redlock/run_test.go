@@ -37,6 +37,7 @@ func TestRunPassesEverythingThrough(t *testing.T) {
 }
 
 func TestRunsExcludeEachOtherWithRisingFences(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	jobs := make([]*job, 6)
@@ -125,6 +126,7 @@ func TestRunExplainsAndWaitsOutTheQuarantine(t *testing.T) {
 }
 
 func TestRunOnServersWithoutINFO(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodesOf(t, rig.Config{Args: []string{"--rename-command", "INFO", ""}})
 	m.run(exitNoQuorum, "run", "k", "--", "true").wantSaid("INFO", "--no-quarantine")

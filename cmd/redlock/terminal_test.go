@@ -57,6 +57,7 @@ func (s *session) wantInterrupted() {
 }
 
 func TestCommandReadsTheTerminalAndGivesItBack(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	m.write("ask", "#!/bin/sh\necho name?; read name </dev/tty; echo hello $name\n", 0o755)
@@ -77,6 +78,7 @@ func TestCommandReadsTheTerminalAndGivesItBack(t *testing.T) {
 }
 
 func TestPagerInAPipelineKeepsTheTerminal(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	s := newMachineWithNodes(t).onTerminal(`redlock run k -- sh -c 'echo page; ` + untilTold + `' | { read page; echo more?; read key </dev/tty && touch done; }`)
 	s.answer(`more\?`, "q\n")
@@ -84,6 +86,7 @@ func TestPagerInAPipelineKeepsTheTerminal(t *testing.T) {
 }
 
 func TestBackgroundJobGetsTheTerminalInTheForeground(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	s := newMachineWithNodes(t).onTerminal(`set -m; redlock run k -- sh -c 'read name; echo hello $name' & read go; fg`)
 	s.answer("needs the terminal", "go\nAda\n")
@@ -92,6 +95,7 @@ func TestBackgroundJobGetsTheTerminalInTheForeground(t *testing.T) {
 }
 
 func TestCtrlCEndsTheCommandAndTheScript(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	for _, input := range []string{"", "</dev/null"} {
@@ -104,6 +108,7 @@ func TestCtrlCEndsTheCommandAndTheScript(t *testing.T) {
 }
 
 func TestCommandMayHandleCtrlC(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	s := newMachineWithNodes(t).onTerminal(`redlock run k -- sh -c 'trap "echo caught; touch done" INT; echo ready; ` + untilTold + `; exit 0'; echo status $?`)
 	s.answer("ready", ctrlC)
@@ -114,6 +119,7 @@ func TestCommandMayHandleCtrlC(t *testing.T) {
 }
 
 func TestCtrlZIsRefused(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	s := m.onTerminal(`set -m; redlock run k -- sh -c 'echo ready; read name; echo hello $name'`)
@@ -130,6 +136,7 @@ func TestCtrlZIsRefused(t *testing.T) {
 }
 
 func TestKilledCommandLeavesTheTerminalUsable(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	s := newMachineWithNodes(t).onTerminal(`redlock run k -- sh -c 'stty -echo; kill -KILL $$'; stty -a`)
 	if echo := s.stdout.await(t, `\s(-?echo)\s`)[1]; echo != "echo" {

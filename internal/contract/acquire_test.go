@@ -82,6 +82,7 @@ func TestAcquireWaitsForNodesThatAreDownAtTheStart(t *testing.T) {
 }
 
 func TestGivingUpNamesTheLastReason(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	const limit = 1500 * time.Millisecond
 	for name, c := range map[string]struct {

@@ -37,6 +37,7 @@ func isSurvey(r *rig.Request, word string) bool {
 }
 
 func TestCheckFindsAProxyThatDealsConnections(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	masters := rig.Addrs(rig.StartServers(t, 3, syncsEveryWrite))
 	tosses := rand.New(rand.NewPCG(1, 2)).Perm(1024)
@@ -59,6 +60,7 @@ func TestCheckFindsAProxyThatDealsConnections(t *testing.T) {
 }
 
 func TestCheckFindsShardsBehindOneAddress(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	servers := rig.StartServers(t, 2, syncsEveryWrite)
 	shardOf := func(key string) string {
@@ -105,6 +107,7 @@ func TestCheckFindsShardsBehindOneAddress(t *testing.T) {
 }
 
 func TestCheckTakesNoChangeOfServerForAProxy(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	servers := rig.StartServers(t, 2, syncsEveryWrite)
 	for _, after := range []int64{1, 8, 15} {

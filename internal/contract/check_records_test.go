@@ -57,6 +57,7 @@ func TestCheckFindsAFlushOrAnEviction(t *testing.T) {
 }
 
 func TestCheckFindsBadCounters(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	b := testbed.NewOf(t, 3, syncsEveryWrite)
 	client, first := b.Client(), b.Servers[0].Addr
@@ -201,6 +202,7 @@ func startShardBehind(t *testing.T, serve func(*rig.Request) string) (client *re
 }
 
 func TestCheckDistrustsAShardToo(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	servers := rig.StartServers(t, 2, syncsEveryWrite)
 	client, addr := startShardBehind(t, func(r *rig.Request) string { return r.To(servers[r.Conn%2].Addr) })

@@ -104,6 +104,7 @@ func wantNothingKnown(t *testing.T, s redlock.ServerHealth, reachable bool) {
 }
 
 func TestCheckFindsDuplicatesAndReplicas(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	b := testbed.NewOf(t, 2, syncsEveryWrite)
 	master, replica := b.Servers[0], b.Servers[1]
@@ -135,6 +136,7 @@ func TestCheckCountsOneAddressOnceWithoutINFO(t *testing.T) {
 }
 
 func TestCheckWeighsPersistenceAgainstQuarantine(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	for persistence, args := range map[string][]string{
 		"none":         nil,
@@ -157,6 +159,7 @@ func TestCheckWeighsPersistenceAgainstQuarantine(t *testing.T) {
 }
 
 func TestCheckWarnsOfEvictionAndTheHolderLearnsOfIt(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	b := testbed.NewOf(t, 3, syncsEveryWrite)
 	addrs := rig.Addrs(b.Servers)
@@ -215,6 +218,7 @@ func TestCheckNeverTakesUnknownForFine(t *testing.T) {
 }
 
 func TestCheckCountsNoNodeThatWouldRefuseALock(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	for finding, fault := range map[string][]any{
 		"critical: SET":       {"ACL", "SETUSER", "default", "-set"},
@@ -236,6 +240,7 @@ func TestCheckCountsNoNodeThatWouldRefuseALock(t *testing.T) {
 }
 
 func TestChecksAtOnceDoNotDisturbEachOther(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	client := testbed.NewOf(t, 3, syncsEveryWrite).Client()
 	results := make(chan redlock.Health, 8)

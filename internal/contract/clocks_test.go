@@ -119,6 +119,7 @@ func TestClientsAbsurdClockDoesNotReachTheCounters(t *testing.T) {
 }
 
 func TestServersAbsurdClockNeverBendsTheFences(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	for offset, votes := range map[time.Duration]bool{-50 * year: true, 50 * year: true, -2 * 24 * time.Hour: false} {
 		bed := &testbed.Bed{T: t, Servers: rig.StartServers(t, 3, rig.Config{})}

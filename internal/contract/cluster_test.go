@@ -248,6 +248,7 @@ func TestLoneShardsAreRefusedAsNodes(t *testing.T) {
 }
 
 func TestAcquireIsSentOnceToAClusterThoughItsReplyIsLost(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	cluster := rig.StartCluster(t, rig.Access{})
 	owner := cluster.Owner(t, "k")

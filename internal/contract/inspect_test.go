@@ -165,6 +165,7 @@ func TestInspectGoesByTheMajority(t *testing.T) {
 }
 
 func TestInspectWithNodesDown(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	b := testbed.New(t)
 	client := b.Client()

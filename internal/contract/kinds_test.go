@@ -110,6 +110,7 @@ func TestEveryKindLearnsThatItsKeyWasTaken(t *testing.T) {
 }
 
 func TestEveryKindIsToldOfACutBeforeARivalEnters(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	forKinds(t, kindsBesideMutex, 3, func(t *testing.T, bed *testbed.Bed, kind lockKind) {
 		client, proxies := bed.ProxiedClient(redlock.WithTTL(shortTTL))

@@ -132,6 +132,7 @@ func TestKilledHeadDelaysTheNextByTwoSecondsAtMost(t *testing.T) {
 }
 
 func TestWaiterKeepsItsPlaceForAsLongAsItWaits(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	holder := holdEverywhere(bed, bed.Client().Mutex("k"))
@@ -145,6 +146,7 @@ func TestWaiterKeepsItsPlaceForAsLongAsItWaits(t *testing.T) {
 }
 
 func TestTryAcquireDoesNotJumpTheLine(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	forKinds(t, everyKind, 3, func(t *testing.T, bed *testbed.Bed, kind lockKind) {
 		// With no wake-ups, the key is free for a long while after the release.
@@ -246,6 +248,7 @@ func TestSplitVoteIsRolledBackAndOneContenderWins(t *testing.T) {
 }
 
 func TestWaiterWithoutAQuorumGivesUpItsPlaceAndKeepsItsTicket(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	holder := holdEverywhere(bed, bed.Client().Mutex("k"))

@@ -143,6 +143,7 @@ func (b garbledBed) wantContained(t *testing.T, alone, withMajority *redlock.Cli
 }
 
 func TestMalformedReplyToTheScriptIsThatNodesError(t *testing.T) {
+	rig.Slow(t)
 	onGarbledNodes(t, func(t *testing.T, b garbledBed) {
 		b.eachReply(t, func(t *testing.T, reply string) {
 			alone, withMajority := b.alone(t), b.withMajority(t)
@@ -153,6 +154,7 @@ func TestMalformedReplyToTheScriptIsThatNodesError(t *testing.T) {
 }
 
 func TestMalformedReplyToTheHandshakeIsThatNodesError(t *testing.T) {
+	rig.Slow(t)
 	onGarbledNodes(t, func(t *testing.T, b garbledBed) {
 		b.eachReply(t, func(t *testing.T, reply string) {
 			b.wantContained(t, b.alone(t), b.withMajority(t), "hello", reply)
@@ -167,6 +169,7 @@ func TestMalformedReplyToTheHandshakeIsThatNodesError(t *testing.T) {
 
 // Each panic must give its connection back, or the pool runs dry and the node never works again.
 func TestPanicsDoNotUseUpThePool(t *testing.T) {
+	rig.Slow(t)
 	onGarbledNodes(t, func(t *testing.T, b garbledBed) {
 		url := b.url + "?pool_size=2"
 		if strings.Contains(b.url, "?") {
@@ -202,6 +205,7 @@ func TestPanicsDoNotUseUpAUsersPool(t *testing.T) {
 }
 
 func TestWaiterOutlivesAMalformedReplyToItsSubscription(t *testing.T) {
+	rig.Slow(t)
 	onGarbledNodes(t, func(t *testing.T, b garbledBed) {
 		rig.Slow(t)
 		const channels = "~redlock~wake:"

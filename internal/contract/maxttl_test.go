@@ -88,6 +88,7 @@ func TestSurvivorThatFailedAWhileAgoIsStillHeard(t *testing.T) {
 }
 
 func TestShortTTLIsNotUsedUpWaitingForAWitness(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := newOldBed(t, 3, time.Minute)
 	proxies := bed.Network()
@@ -98,6 +99,7 @@ func TestShortTTLIsNotUsedUpWaitingForAWitness(t *testing.T) {
 }
 
 func TestLongerMaxTTLBindsOnlyNodesThatAreYoungerThanIt(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := newOldBed(t, 3, 3*time.Minute)
 	holdEverywhere(bed, mutexOnK(testbed.Open(t, rig.Addrs(bed.Servers), longTTLOptions...)))

@@ -91,6 +91,7 @@ func TestEachKeyOfAMultiMutexHasItsOwnFence(t *testing.T) {
 }
 
 func TestLosingOneKeyLosesTheLeaseAndStopsRenewingTheRest(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	lease := holdEverywhere(bed, bed.Client().MultiMutex([]string{"j", "k", "l"}, redlock.WithTTL(shortTTL)))

@@ -26,6 +26,7 @@ func TestOnlyTheMajoritySideOfAPartitionLocks(t *testing.T) {
 }
 
 func TestRepliesAfterTheTTLGiveNoLease(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.New(t)
 	client, proxies := bed.ProxiedClient(redlock.WithTTL(shortTTL), redlock.WithNodeTimeout(testbed.LongTTL))
@@ -43,6 +44,7 @@ func TestRepliesAfterTheTTLGiveNoLease(t *testing.T) {
 }
 
 func TestRepliesAfterTheValidityAreRolledBack(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.New(t)
 	// The validity ends over a second before the TTL does.

@@ -127,6 +127,7 @@ func TestLeaseOutlivesARollingRestart(t *testing.T) {
 }
 
 func TestNodeThatHidesItsUptimeDoesNotVote(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	rig.RunOn(t, bed.Servers, "ACL", "SETUSER", "default", "-info")

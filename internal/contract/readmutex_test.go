@@ -176,6 +176,7 @@ func TestReadersInLineEnterTogetherUpToTheNextWriter(t *testing.T) {
 }
 
 func TestNeitherReadersNorWritersStarve(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	for name, readersCrowd := range map[string]bool{"a writer among readers": true, "a reader among writers": false} {
 		t.Run(name, func(t *testing.T) {

@@ -133,6 +133,7 @@ func TestRenewalRetriesThroughAnOutage(t *testing.T) {
 }
 
 func TestRenewalConfirmedTooLateDoesNotCount(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.New(t)
 	client, proxies := bed.ProxiedClient(redlock.WithTTL(shortTTL), redlock.WithNodeTimeout(testbed.LongTTL))

@@ -91,6 +91,7 @@ func TestThreeMajoritiesDoNotShareTwoPermits(t *testing.T) {
 }
 
 func TestNeverMoreHoldersThanPermitsUnderPartitions(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	const permits = 3
 	bed := testbed.New(t)

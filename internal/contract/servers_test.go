@@ -17,6 +17,7 @@ import (
 )
 
 func TestLockingGoesOnAfterScriptsAreFlushed(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.New(t)
 	rig.RunOn(t, bed.Servers, "ACL", "SETUSER", "locker", "on", ">pw", "~*", "&*", "+@all", "-script")
@@ -72,6 +73,7 @@ var serverFaults = map[string]func(*testing.T, *rig.Server){
 }
 
 func TestFaultyMajorityIsNoQuorumWithEachCause(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	for code, inject := range serverFaults {
 		t.Run(code, func(t *testing.T) {
@@ -118,6 +120,7 @@ func TestFullServersKeepRefusingAWaiter(t *testing.T) {
 }
 
 func TestFullServersStillRenewAndRelease(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.New(t)
 	lease := testbed.Acquire(t, bed.Client().Mutex("k"))
@@ -165,6 +168,7 @@ func TestWritableReplicaHasNoVote(t *testing.T) {
 }
 
 func TestRefusalThatNoRetryMendsEndsTheWait(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.NewOf(t, 3, rig.Config{Password: "right-secret"})
 	rig.RunOn(t, bed.Servers, "ACL", "SETUSER", "no-scripts", "on", ">user-secret", "~*", "+@all", "-@scripting")

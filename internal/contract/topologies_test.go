@@ -163,6 +163,7 @@ func TestClusterAndSentinelOverTLSWithPasswords(t *testing.T) {
 }
 
 func TestAddressOfTheWrongTopologyFailsAtOnceWithTheRemedy(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	group := rig.StartGroup(t, rig.Access{})
 	for url, remedy := range map[string]string{
@@ -181,6 +182,7 @@ func TestAddressOfTheWrongTopologyFailsAtOnceWithTheRemedy(t *testing.T) {
 }
 
 func TestSentinelGroupAndItsMasterHaveOneVote(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	group := rig.StartGroup(t, rig.Access{})
 	err := testbed.TryOnce(t.Context(), testbed.Open(t, []string{group.URL(), group.Master.Addr, group.Replica.Addr}, testbed.Options()...).Mutex("k"))
@@ -189,6 +191,7 @@ func TestSentinelGroupAndItsMasterHaveOneVote(t *testing.T) {
 }
 
 func TestSentinelURLTakesADatabaseAndSpareSentinels(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	group := rig.StartGroup(t, rig.Access{})
 	url := "redis+sentinel://" + rig.FreePort(t).Addr() + "/3?master_name=" + rig.GroupName + "&addr=" + group.Sentinel.Addr

@@ -95,6 +95,7 @@ func TestNoWakeUpIsLostUnderContention(t *testing.T) {
 }
 
 func TestPollStandsInWherePubSubIsDenied(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	for rule, subscribers := range map[string]int{"resetchannels": 0, "-subscribe": 0, "-publish": 1} {
 		t.Run(rule, func(t *testing.T) {
@@ -251,6 +252,7 @@ func TestLineFormsBehindAnotherLibrarysHolder(t *testing.T) {
 }
 
 func TestMutexesWaitWithoutALineWhereTimeIsDenied(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	rig.RunOn(t, bed.Servers, "ACL", "SETUSER", "default", "-time")
@@ -264,6 +266,7 @@ func TestMutexesWaitWithoutALineWhereTimeIsDenied(t *testing.T) {
 }
 
 func TestReadersAndPermitsFailAtOnceWhereTimeIsDenied(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	rig.RunOn(t, bed.Servers, "ACL", "SETUSER", "default", "-time")

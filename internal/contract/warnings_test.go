@@ -89,6 +89,7 @@ func TestLostLeasesAreLogged(t *testing.T) {
 }
 
 func TestStuckLoggerHoldsUpNoRenewal(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	var log logBuffer
 	log.mu.Lock()

@@ -30,8 +30,8 @@ func Unavailable(tb testing.TB, format string, args ...any) {
 	tb.Skipf(format, args...)
 }
 
-// Slow skips a test under -short. It is for those that need many seconds of a real
-// clock or of a core: containers, quarantines, failovers and load.
+// Slow skips a test under -short. It is for those that need seconds of a real clock,
+// or much of a core: containers, quarantines, failovers, load, and several new servers.
 func Slow(tb testing.TB) {
 	tb.Helper()
 	if testing.Short() {

@@ -117,6 +117,7 @@ func outcomeOfStart(t *testing.T, name string, timeout time.Duration) (o outcome
 }
 
 func TestMachineThatCannotRunANodeSkipsAndFailsOnlyWhenStrict(t *testing.T) {
+	rig.Slow(t)
 	const install, pull, named = "apt-get install redis-server", `"docker pull redis:7"`, "REDLOCK_TEST_IMAGE"
 	server, serverAndLdd := []string{"redis-server"}, []string{"redis-server", "ldd"}
 	for name, c := range map[string]struct {
