@@ -15,11 +15,16 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/chaos"
+	"github.com/redlock/redlock/internal/rig"
 )
 
 // The parts run alongside each other, on containers of their own, but not
-// alongside the package's other tests, which they would starve.
+// alongside the package's other tests or the contract tests, which they would starve.
 func TestChaos(t *testing.T) {
+	giveUp, err := rig.TakeTurn()
+	rig.Must(t, err)
+	t.Cleanup(func() { rig.Must(t, giveUp()) })
+
 	for name, part := range map[string]func(*testing.T){
 		"nodes":     func(t *testing.T) { runEachFaultAlone(t, chaos.NodeFaults) },
 		"clients":   func(t *testing.T) { runEachFaultAlone(t, slices.Concat(chaos.NetworkFaults, chaos.ClientFaults)) },

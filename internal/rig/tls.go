@@ -23,6 +23,8 @@ type Certificate struct {
 // NewCertificate writes a certificate and its key for the length of a test.
 func NewCertificate(tb testing.TB) Certificate {
 	tb.Helper()
+	// A process reads the system's roots once. Left to a handshake, that is nine tenths of its work.
+	_, _ = x509.SystemCertPool()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	Must(tb, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
