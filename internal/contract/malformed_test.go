@@ -63,6 +63,7 @@ type garbledBed struct {
 
 // onGarbledNodes runs test for each kind of node.
 func onGarbledNodes(t *testing.T, test func(*testing.T, garbledBed)) {
+	rig.Slow(t)
 	t.Parallel()
 	for _, kind := range []string{"server", "sentinel", "cluster"} {
 		t.Run(kind, func(t *testing.T) {
@@ -74,11 +75,9 @@ func onGarbledNodes(t *testing.T, test func(*testing.T, garbledBed)) {
 				b.Garbler = rig.StartGarbler(t, b.server)
 				b.url = b.Addr
 			case "sentinel":
-				rig.Slow(t)
 				b.server = rig.StartServer(t, rig.Config{})
 				b.Garbler, b.url = rig.StartGarbledGroup(t, b.server)
 			case "cluster":
-				rig.Slow(t)
 				b.server = rig.StartServer(t, rig.Config{Args: []string{"--cluster-enabled", "yes"}})
 				b.Garbler, b.url = rig.StartGarbledCluster(t, b.server)
 			}
@@ -143,7 +142,6 @@ func (b garbledBed) wantContained(t *testing.T, alone, withMajority *redlock.Cli
 }
 
 func TestMalformedReplyToTheScriptIsThatNodesError(t *testing.T) {
-	rig.Slow(t)
 	onGarbledNodes(t, func(t *testing.T, b garbledBed) {
 		b.eachReply(t, func(t *testing.T, reply string) {
 			alone, withMajority := b.alone(t), b.withMajority(t)
@@ -154,7 +152,6 @@ func TestMalformedReplyToTheScriptIsThatNodesError(t *testing.T) {
 }
 
 func TestMalformedReplyToTheHandshakeIsThatNodesError(t *testing.T) {
-	rig.Slow(t)
 	onGarbledNodes(t, func(t *testing.T, b garbledBed) {
 		b.eachReply(t, func(t *testing.T, reply string) {
 			b.wantContained(t, b.alone(t), b.withMajority(t), "hello", reply)
@@ -169,7 +166,6 @@ func TestMalformedReplyToTheHandshakeIsThatNodesError(t *testing.T) {
 
 // Each panic must give its connection back, or the pool runs dry and the node never works again.
 func TestPanicsDoNotUseUpThePool(t *testing.T) {
-	rig.Slow(t)
 	onGarbledNodes(t, func(t *testing.T, b garbledBed) {
 		url := b.url + "?pool_size=2"
 		if strings.Contains(b.url, "?") {
@@ -205,9 +201,7 @@ func TestPanicsDoNotUseUpAUsersPool(t *testing.T) {
 }
 
 func TestWaiterOutlivesAMalformedReplyToItsSubscription(t *testing.T) {
-	rig.Slow(t)
 	onGarbledNodes(t, func(t *testing.T, b garbledBed) {
-		rig.Slow(t)
 		const channels = "~redlock~wake:"
 		subscribers := func() int { return len(b.server.Admin.PubSubChannels(t.Context(), channels+"*").Val()) }
 		b.eachReply(t, func(t *testing.T, reply string) {
