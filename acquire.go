@@ -31,11 +31,11 @@ func acquire(ctx context.Context, k *keeper, lock *lockSpec, once bool) (*Lease,
 
 	lease := k.newLease(ctx, lock)
 	a := acquisition{wait: newWait(&lease.ctx, d, lock.config, k.lines.Poll()), keeper: k, lines: k.lines, lock: lock, lease: lease}
-	a.isPatient = ctx.Done() == nil && lease.outer == nil
+	a.isPatient, a.isHolding = ctx.Done() == nil && lease.scope == nil, lease.outer != nil
 	defer a.stop()
 	if once {
 		a.limitTo(0)
-	} else if !a.bounded && lease.isNested() {
+	} else if !a.bounded && a.isHolding {
 		a.limitTo(nestedMaxWait)
 	}
 
@@ -73,6 +73,9 @@ func (a *acquisition) run() error {
 			return err
 		}
 		if err = a.refresh(); err == nil {
+			if a.reason != nil {
+				a.lease.waited = a.dispatcher.now.mono().Sub(a.start)
+			}
 			if err = a.keeper.bind(a.lease, a.grants); err == nil {
 				return nil
 			}
@@ -98,6 +101,7 @@ func (a *acquisition) gather(keys []script.Key) error {
 	keep := func(won ...*grant) {
 		a.keeper.adopt(won)
 		a.grants, keys = append(a.grants, won...), keys[len(won):]
+		a.isHolding = a.isHolding || len(won) > 0
 	}
 	for len(keys) > 0 {
 		// Rivals for one mutex line up in the process before any of them talks to Redis.
@@ -125,7 +129,7 @@ func (a *acquisition) tryOutsideLine(keys []script.Key) ([]*grant, error) {
 	if reason != nil && (free == 0 || a.once()) {
 		return nil, a.failed(reason)
 	}
-	won, err := try(&a.wait, a.lock, keys[:free], "")
+	won, err := try(&a.wait, a.lock, keys[:free], turn{})
 	if len(won) == free && reason != nil {
 		err = a.failed(reason)
 	}

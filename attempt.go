@@ -3,22 +3,23 @@ package redlock
 import (
 	"context"
 	"errors"
+	"slices"
 
+	"github.com/redlock/redlock/internal/gate"
 	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
+	"github.com/redlock/redlock/internal/waitq"
 )
 
 // An attempt is one try for some keys of a lock, with a fresh token, so that a late release of one
 // attempt cannot free the next.
 type attempt struct {
+	wait       *wait
 	dispatcher *dispatcher
 	lock       *lockSpec
 	keys       []script.Key
-	ticket     string // the place in line that it is made from, if any
-	permit     int    // the number of the permit that it asks for
-	// waitCtx bounds the wait for room among the requests in flight, before anything is sent.
-	waitCtx   context.Context
-	isPatient bool // see wait
+	turn
+	class gate.Class
 
 	grants []*grant
 	rounds []*round // the latest for each grant
@@ -26,36 +27,59 @@ type attempt struct {
 	stoppedBy *round
 }
 
+// A turn is where in line an attempt is made from. The zero turn is outside the line.
+type turn struct {
+	lines  *waitq.Lines
+	place  *waitq.Place
+	ticket string // empty for a newcomer's first try
+	permit int    // the number of the permit that it asks for; at first a hint, which is negative for none
+}
+
 var errTooLate = errors.New("a majority's replies came after the validity had passed; use a longer TTL")
 
 // try makes one attempt, as a part of w. It returns the keys that it got, and an error only if the wait
 // is over. MaxWait does not cut it short. When a key has more callers than it can serve, each reaches
 // the head of the line with almost no time left, so nobody would ever finish an attempt.
-func try(w *wait, lock *lockSpec, keys []script.Key, ticket string) (won []*grant, err error) {
-	a := attempt{dispatcher: w.dispatcher, lock: lock, keys: keys, ticket: ticket, waitCtx: w.waitCtx, isPatient: w.isPatient}
+func try(w *wait, lock *lockSpec, keys []script.Key, from turn) (won []*grant, err error) {
+	a := attempt{wait: w, dispatcher: w.dispatcher, lock: lock, keys: keys, turn: from, class: gate.Starting}
+	if w.isHolding || from.ticket != "" {
+		a.class = gate.Continuing
+	}
 	if lock.mode.Permits() > 0 {
 		won, err = a.runForAnyPermit(w.ctx)
 	} else {
 		won, err = a.run(w.ctx)
 	}
 	if err != nil {
+		if outranTTL(err) {
+			w.outruns++
+		}
 		err = w.failedIn(a.stoppedBy, err)
 	}
 	return won, err
+}
+
+// queued starts the caller's wait, and its followers', if the attempt has to wait for room.
+func (a *attempt) queued(reason error) context.Context {
+	if a.place != nil {
+		a.lines.Explain(a.place, reason)
+	}
+	a.wait.begin()
+	return a.wait.waitCtx
 }
 
 // run returns grants of the keys before the first that it could not get, and why it could not. The
 // rest are rolled back, whatever has become of ctx.
 func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 	d := a.dispatcher
-	var weight int64
+	room := admission{class: a.class, key: &a.keys[0], once: a.wait.once()}
 	for i := range a.keys {
-		weight += int64(a.keys[i].Weight())
+		room.weight += a.keys[i].Weight()
 	}
-	if err := d.admit(a.waitCtx, weight); err != nil {
+	if err := d.admit(&room, a.queued); err != nil {
 		return nil, err
 	}
-	defer d.dismiss(weight)
+	defer d.dismiss(&room)
 
 	if err := a.awaitMajority(ctx); err != nil {
 		return nil, err
@@ -78,6 +102,12 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 		won, err = 0, ctx.Err()
 	case a.grants[0].until.passed(d.now()):
 		won, err = 0, d.everyNodeFailed(errTooLate)
+	}
+	if failure, ok := errors.AsType[*QuorumError](err); ok && failure.overload == "" {
+		failure.outranTTL = a.grants[0].until.passed(d.now())
+	}
+	if won == 0 && a.ticket != "" { // before the roll-back can give its turn away
+		a.lines.Rejoin(a.place, a.grants[0].acquiredOn.Load() != 0)
 	}
 	for _, g := range a.grants[won:] {
 		d.release(&g.token)
@@ -113,12 +143,12 @@ func (a *attempt) ask(start instant, proposal int64) {
 	for i := range a.keys {
 		g := &grant{until: start.add(valid)}
 		g.ttl = config.ttl
-		g.Args = script.Args{Key: &a.keys[i], Mode: a.lock.mode, Permit: a.permit, Value: value, Millis: config.millis, Ticket: a.ticket}
+		g.Args = script.Args{Key: &a.keys[i], Mode: a.lock.mode, Permit: max(a.permit, 0), Value: value, Millis: config.millis, Ticket: a.ticket}
 		r := d.newRound(g.op(script.Acquire, proposal), acquireRule, start, valid)
 		r.token = &g.token
 		a.grants[i], a.rounds[i] = g, r
 	}
-	if a.isPatient && len(a.rounds) == 1 {
+	if a.wait.isPatient && len(a.rounds) == 1 {
 		d.carry(a.rounds[0])
 	} else {
 		d.send(d.everyNode(), a.rounds...)
@@ -179,58 +209,69 @@ const maxPermitTries = 16
 // own. Counting holders on each node would be unsafe: with 3 nodes and 2 permits, 3 holders could
 // each have a majority.
 //
-// A node that refuses a permit lists those that are taken, so that a free one is found in a second
-// round trip rather than in one for each permit.
+// A wake-up names the permit that has been freed, and a node that refuses one lists some that are free. So one
+// is found in a round trip or two, rather than in one for each permit.
 func (a *attempt) runForAnyPermit(ctx context.Context) ([]*grant, error) {
 	permits := a.lock.mode.Permits()
 	pick := func(n int) int { return int(a.dispatcher.env.Below(int64(n))) }
-	var tried []int
-	for a.permit = pick(permits); ; {
+	if a.place == nil || a.permit < 0 {
+		a.permit = pick(permits)
+	}
+	var tried, free []int
+	for {
 		a.stoppedBy = nil
 		grants, err := a.run(ctx)
 		tried = append(tried, a.permit)
 		if a.stoppedBy == nil || len(tried) == maxPermitTries {
 			return grants, err
 		}
-		free := freePermits(a.stoppedBy.snapshot(), permits, tried)
-		if len(free) == 0 {
+		if free = freePermits(a.stoppedBy.snapshot(), permits, tried, free); len(free) == 0 {
 			return grants, err
 		}
-		a.permit = free[pick(len(free))]
+		a.permit, a.class = free[pick(len(free))], min(a.class, gate.Continuing)
 	}
 }
 
-// freePermits returns the untried permits that the fewest nodes are known to refuse, if a majority
-// might still grant them.
-func freePermits(s snapshot, permits int, tried []int) []int {
+// freePermits returns the untried permits that the most nodes say are free, if a majority might still grant
+// them. Among those it prefers the ones that were free before, since a permit that has just been freed has
+// probably been promised to a waiter.
+func freePermits(s snapshot, permits int, tried, before []int) (best []int) {
 	if s.verdict != refused || s.details == nil {
 		return nil
 	}
-	refusals := make([]int, permits)
-	spare := len(s.votes) - majority(len(s.votes)) // the refusals that a permit can bear
+	type count struct{ offers, possible int16 }
+	counts := make([]count, permits)
+	unknown := 0 // nodes that may grant a permit without having offered it
 	for node, v := range s.votes {
-		taken := s.details[node].TakenPermits()
-		if v.kind != pending && v.kind != yes && (v.kind != no || taken == "") {
-			spare--
-			continue
+		free, all := s.details[node].FreePermits()
+		isOpen := v.kind == pending || v.kind == yes || v.kind == no && !all
+		if isOpen {
+			unknown++
 		}
-		for permit := range min(len(taken), permits) {
-			if taken[permit] == '1' {
-				refusals[permit]++
+		for _, permit := range free {
+			if v.kind != no || permit < 0 || permit >= permits {
+				break
+			}
+			if counts[permit].offers++; !isOpen {
+				counts[permit].possible++
 			}
 		}
 	}
-	for _, permit := range tried {
-		refusals[permit] = len(s.votes)
-	}
-	var free []int
-	for permit, n := range refusals {
-		if n < spare {
-			spare, free = n, free[:0]
+	highest := 0
+	for permit, c := range counts {
+		if c.offers == 0 || int(c.possible)+unknown < majority(len(s.votes)) || slices.Contains(tried, permit) {
+			continue
 		}
-		if n == spare {
-			free = append(free, permit)
+		score := 2 * int(c.offers)
+		if _, wasFree := slices.BinarySearch(before, permit); wasFree {
+			score++
+		}
+		if score > highest {
+			highest, best = score, best[:0]
+		}
+		if score == highest {
+			best = append(best, permit)
 		}
 	}
-	return free
+	return best
 }

@@ -67,7 +67,8 @@ func TestBoundsABurstOfRenewalsWaitsItsTurn(t *testing.T) {
 		}
 		synctest.Wait()
 		s.set(manner{delay: 200 * milli}, 0, 1, 2, 3, 4)
-		time.Sleep(defaultTTL/3 + 100*milli)
+		s.wallOffset.Store(int64(time.Second)) // after a suspend, all are due
+		time.Sleep(defaultTTL / 48)
 		if got := s.sent(0, script.Renew); got != maxRenewing {
 			t.Errorf("%d renewals are under way, want the bound of %d", got, maxRenewing)
 		}

@@ -2,12 +2,16 @@ package redlock
 
 import (
 	"context"
+	"errors"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/redlock/redlock/internal/batch"
+	"github.com/redlock/redlock/internal/gate"
 	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
 )
@@ -15,10 +19,11 @@ import (
 // The dispatcher sends rounds to a client's nodes, and waits for their verdicts.
 type dispatcher struct {
 	*config
-	nodes    []*node
-	inFlight *semaphore.Weighted // see maxInFlight
-	heavy    *semaphore.Weighted // see admit
-	alarms   alarmPool
+	nodes  []*node
+	gate   *gate.Gate          // see admit
+	heavy  *semaphore.Weighted // see admit
+	polls  *semaphore.Weighted // see maxPolls
+	alarms alarmPool
 
 	// order is held while rounds are queued, so that all nodes get this client's requests in one
 	// order, and its own callers never split a vote.
@@ -32,7 +37,7 @@ type dispatcher struct {
 
 func newDispatcher(config *config, nodes []*node) *dispatcher {
 	return &dispatcher{
-		config: config, nodes: nodes, inFlight: semaphore.NewWeighted(maxInFlight), heavy: semaphore.NewWeighted(1),
+		config: config, nodes: nodes, gate: gate.New(maxInFlight), heavy: semaphore.NewWeighted(1), polls: semaphore.NewWeighted(maxPolls),
 		closing: make(chan struct{}), calls: semaphore.NewWeighted(math.MaxInt64),
 	}
 }
@@ -45,34 +50,6 @@ func (d *dispatcher) stop() {
 		for _, s := range n.senders {
 			s.queue.Stop()
 		}
-	}
-}
-
-// admit waits for room for keys of this weight in undecided rounds. The caller gives it back with dismiss.
-// Those with many long keys take turns, and half of the room, so that others need not wait behind them all.
-func (d *dispatcher) admit(ctx context.Context, weight int64) error {
-	take := func(s *semaphore.Weighted, n int64) error {
-		if s.TryAcquire(n) { // even if ctx has ended
-			return nil
-		}
-		return s.Acquire(ctx, n)
-	}
-	if weight <= maxKeys {
-		return take(d.inFlight, weight)
-	}
-	if err := take(d.heavy, 1); err != nil {
-		return err
-	}
-	err := take(d.inFlight, maxKeys)
-	if err != nil {
-		d.heavy.Release(1)
-	}
-	return err
-}
-
-func (d *dispatcher) dismiss(weight int64) {
-	if d.inFlight.Release(min(weight, maxKeys)); weight > maxKeys {
-		d.heavy.Release(1)
 	}
 }
 
@@ -100,6 +77,16 @@ func (d *dispatcher) reachesMajority(key *script.Key) bool {
 		}
 	}
 	return reached >= majority(len(d.nodes))
+}
+
+// roundTrip is how long the last batches about a key took to come back from a majority, or 0 if that is not known.
+func (d *dispatcher) roundTrip(key *script.Key) time.Duration {
+	took := make([]uint64, 0, maxNodes)
+	for _, n := range d.nodes {
+		took = append(took, uint64(n.senderFor(key).roundTrip.Load())) // a failure sorts last
+	}
+	slices.Sort(took)
+	return max(time.Duration(took[majority(len(took))-1]), 0)
 }
 
 // newRound prepares a round that ends one node timeout after start, or sooner if limit says so.
@@ -216,6 +203,9 @@ func (d *dispatcher) overdueAt(r *round, witnesses nodeSet) time.Time {
 // failure explains a round without a quorum.
 func (d *dispatcher) failure(r *round) error {
 	s := r.snapshot()
+	if d.wasCrowdedOut(r, &s) {
+		return tooManyRequests()
+	}
 	failure := &QuorumError{permanent: count(s.votes).isPermanent()}
 	for i, n := range d.nodes {
 		if err := s.cause(i, d.nodeTimeout); err != nil {
@@ -225,10 +215,26 @@ func (d *dispatcher) failure(r *round) error {
 	return failure
 }
 
+// wasCrowdedOut reports whether a round lacks a majority only because nodes were busy answering this client's other requests.
+func (d *dispatcher) wasCrowdedOut(r *round, s *snapshot) bool {
+	voted, busy := 0, 0
+	for i, n := range d.nodes {
+		switch cause := s.cause(i, d.nodeTimeout); {
+		case s.votes[i].counts():
+			voted++
+		case s.votes[i].kind != pending && !errors.Is(cause, errObsolete) && !errors.Is(cause, errStale) && !errors.Is(cause, batch.ErrFull):
+		case n.wasFloodedSince(r.op.Args.Key, r.start.mono.Add(-d.nodeTimeout)):
+			busy++
+		}
+	}
+	quorum := majority(len(d.nodes))
+	return voted < quorum && voted+busy >= quorum
+}
+
 // refusal is the error for a request for a lock, or for a turn at it, that was not accepted.
 func (d *dispatcher) refusal(r *round, v verdict) error {
 	if v == refused && r.op.Verb != script.WriteBack {
-		return busy(r.op.Args)
+		return busy(r.op.Args.Key, r.op.Args.Mode)
 	}
 	return d.failure(r)
 }

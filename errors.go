@@ -32,14 +32,20 @@ var (
 	ErrClosed = errors.New("redlock: client closed")
 )
 
-// A QuorumError says which nodes could not vote. It matches [ErrNoQuorum], and each node's cause.
+// A QuorumError says which nodes could not vote. It matches [ErrNoQuorum], and each node's cause. It has no
+// Nodes if they are not to blame: then the client is overloaded, and could not ask them in time.
 type QuorumError struct {
 	Nodes []*NodeError
 
 	permanent bool
+	outranTTL bool   // the lease's validity, and not the node timeout, ended the try
+	overload  string // what the client is behind with
 }
 
 func (e *QuorumError) Error() string {
+	if e.overload != "" {
+		return "redlock: this client is overloaded: " + e.overload
+	}
 	if causes := e.Unwrap(); causes != nil {
 		return ErrNoQuorum.Error() + ": " + causes.Error()
 	}
@@ -72,6 +78,20 @@ func flatten(err error) string { return strings.Join(strings.Fields(err.Error())
 func isPermanent(err error) bool {
 	failure, ok := errors.AsType[*QuorumError](err)
 	return ok && failure.permanent
+}
+
+// outranTTL reports whether err is of a try that took longer than its lease would have been valid.
+func outranTTL(err error) bool {
+	failure, ok := errors.AsType[*QuorumError](err)
+	return ok && failure.outranTTL
+}
+
+func tooManyRequests() error {
+	return &QuorumError{overload: "it has more requests than it can send in time; use fewer callers at once"}
+}
+
+func tooManyLeases() error {
+	return &QuorumError{overload: "it is behind with renewing its leases; hold fewer at once, or give them a longer TTL"}
 }
 
 // A NodeError is why one node could not vote.
@@ -115,11 +135,11 @@ func tooYoung(age, longerTTL time.Duration) error {
 		"it votes in about %v; give all clients the same WithMaxTTL", ErrQuarantined, longerTTL, (longerTTL - age + time.Second).Truncate(time.Second))
 }
 
-func busy(lock *script.Args) error {
-	if lock.Mode.Permits() > 0 {
-		return keyError(ErrBusy, lock.Key.Name, "has no permit free, or is held as another kind or size of lock, or others are ahead in line")
+func busy(key *script.Key, mode script.Mode) error {
+	if mode.Permits() > 0 {
+		return keyError(ErrBusy, key.Name, "has no permit free, or is held as another kind or size of lock, or others are ahead in line")
 	}
-	return keyError(ErrBusy, lock.Key.Name, "is held, or others are ahead in line")
+	return keyError(ErrBusy, key.Name, "is held, or others are ahead in line")
 }
 
 // quote makes a user's text fit for a one-line message.

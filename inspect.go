@@ -35,7 +35,7 @@ type Status struct {
 	Readers      int
 	Permits      int // the size of the semaphore, while any permit is in use
 	PermitsInUse int
-	// Waiters counts the clients in line. A client has one place, however many of its goroutines wait.
+	// Waiters counts the clients in line. A client counts once, however many of its goroutines wait.
 	Waiters int
 	// Nodes has each node's own view, in the order that they were given. It is nil inside such a view.
 	Nodes []NodeStatus

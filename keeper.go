@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	// maxRenewing bounds the scheduled renewals under way, so that a burst cannot fill the queues.
-	maxRenewing = 1024
 	// longestSleep is how soon the keeper notices a suspend, which timers do not.
 	longestSleep = 250 * time.Millisecond
 	// leapTolerance tells a suspend or a clock step from the error of reading two clocks in turn.
@@ -31,13 +29,16 @@ type keeper struct {
 	ttls       *ttlsInUse
 	reporter   *reporter
 	kick       chan struct{}
+	epoch      time.Time
 
 	mu       sync.Mutex
-	schedule schedule  // every grant that is not over
-	backlog  []*grant  // due for renewal, and waiting for room
-	renewing int       // grants with a scheduled renewal under way
-	wakeAt   time.Time // when the goroutine looks next; zero if only a kick will wake it
-	closed   bool
+	schedule schedule // every grant that is not over
+	// Grants that are due for renewal wait in one of two backlogs, so that those whose nodes are failing
+	// take no room from the rest.
+	sound, failing backlog
+	adopted        uint32    // counts grants, to spread their first renewals
+	wakeAt         time.Time // when the goroutine looks next; zero if only a kick will wake it
+	closed         bool
 	// unannounced were granted while the client's MaxTTL was not being announced.
 	unannounced []*grant
 	announceAt  time.Time
@@ -50,16 +51,16 @@ type grant struct {
 	fence int64 // 0 for readers and permits
 
 	// Guarded by keeper.mu, once the keeper has adopted the grant.
-	until      instant  // the end of the validity; it only moves later
-	limit      *instant // when MaxHold ends the grant, if ever
+	until      instant       // the end of the validity; it only moves later
+	limit      *instant      // when MaxHold ends the grant, if ever
+	err        error         // why the grant is over; set once, and then it is out of the schedule
+	refs       *ref          // the first of those of unreleased leases
+	renewal    *renewal      // the scheduled one that is under way
+	renewalErr error         // why the latest renewal failed
+	due        time.Duration // since the keeper's epoch
+	rank       int32         // in the schedule
 	renews     bool
-	err        error    // why the grant is over; set once, and then it is out of the schedule
-	leases     []*Lease // the unreleased ones that refer to it
-	renewal    *renewal // the scheduled one that is under way
-	renewalErr error    // why the latest renewal failed
-	due        time.Time
-	rank       int  // in the schedule
-	inBacklog  bool // of the keeper
+	inBacklog  bool
 }
 
 // endsAtLocked is when the grant is lost unless it is renewed first.
@@ -86,9 +87,9 @@ func (k *keeper) adopt(grants []*grant) {
 			g.err = ErrClosed
 			continue
 		}
-		g.renews, g.due = true, g.until.mono
+		g.renews, g.due = true, g.until.mono.Sub(k.epoch)
 		heap.Push(&k.schedule, g)
-		k.scheduleRenewalLocked(g)
+		k.scheduleRenewalLocked(g, k.firstPeriodLocked(g))
 	}
 }
 
@@ -102,22 +103,13 @@ func (k *keeper) discard(grants []*grant) {
 	}
 }
 
-// scheduleRenewalLocked makes a grant due a third of its TTL after its last confirmed round began.
-func (k *keeper) scheduleRenewalLocked(g *grant) {
-	due := g.until.mono
-	if g.renews {
-		due = due.Add(g.ttl/3 - validity(g.ttl, k.drift))
-	}
-	k.scheduleLocked(g, due)
-}
-
 // scheduleLocked has the goroutine look at a grant at the given time, or at its end if that is sooner.
 func (k *keeper) scheduleLocked(g *grant, due time.Time) {
 	if end := g.endsAtLocked().mono; end.Before(due) {
 		due = end
 	}
-	g.due = due
-	heap.Fix(&k.schedule, g.rank)
+	g.due = due.Sub(k.epoch)
+	heap.Fix(&k.schedule, int(g.rank))
 	if k.wakeAt.IsZero() || due.Before(k.wakeAt) {
 		k.wakeAt = due
 		signal(k.kick)
@@ -130,19 +122,25 @@ func (k *keeper) endGrantLocked(g *grant, why error) {
 		return
 	}
 	g.err = why
-	heap.Remove(&k.schedule, g.rank)
+	heap.Remove(&k.schedule, int(g.rank))
 	k.forgetRenewalLocked(g)
-	for _, lease := range g.leases {
-		k.loseLeaseLocked(lease, why)
+	for r := g.refs; r != nil; r = r.next {
+		k.loseLeaseLocked(r.lease, why)
 	}
 }
 
 // endIfOrphanedLocked ends a grant whose leases are all over, and leaves its key to expire or to their
 // release: their work may still be running.
 func (k *keeper) endIfOrphanedLocked(g *grant) {
-	if len(g.leases) > 0 && !slices.ContainsFunc(g.leases, func(l *Lease) bool { return l.err == nil }) {
-		k.endGrantLocked(g, g.leases[0].err)
+	if g.err != nil || g.refs == nil {
+		return
 	}
+	for r := g.refs; r != nil; r = r.next {
+		if r.lease.err == nil {
+			return
+		}
+	}
+	k.endGrantLocked(g, g.refs.lease.err)
 }
 
 // checkGrantLocked ends a grant whose time is up, and reports whether it is still good.
@@ -162,6 +160,9 @@ func (k *keeper) ranOutLocked(g *grant) error {
 	if cause == nil && g.renewal != nil {
 		cause = k.dispatcher.failure(g.renewal.round)
 	}
+	if cause == nil && g.inBacklog && k.backlogOfLocked(g) == &k.sound {
+		cause = tooManyLeases()
+	}
 	if cause != nil {
 		// As text only: ErrNoQuorum from Do must mean that the function never ran.
 		return keyError(ErrLost, g.Key.Name, "ran out, and renewing it failed with "+cause.Error())
@@ -173,7 +174,7 @@ func (k *keeper) ranOutLocked(g *grant) error {
 func (k *keeper) close() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.closed, k.backlog = true, nil
+	k.closed, k.sound.due, k.failing.due = true, nil, nil
 	now := k.now()
 	for len(k.schedule) > 0 {
 		if g := k.schedule[0]; k.checkGrantLocked(g, now) {
@@ -190,7 +191,7 @@ func (k *keeper) run() {
 		now := k.now()
 		if now.wallLeap(last) > leapTolerance {
 			for _, g := range k.schedule {
-				g.due = now.mono // all equal, so the heap is still in order
+				g.due = now.mono.Sub(k.epoch) // all equal, so the heap is still in order
 			}
 		}
 		last = now
@@ -199,7 +200,7 @@ func (k *keeper) run() {
 		// kick, so a stream of short leases does not wake this goroutine for each.
 		sleep := longestSleep
 		if len(k.schedule) > 0 {
-			sleep = min(sleep, k.schedule[0].due.Sub(now.mono))
+			sleep = min(sleep, k.schedule[0].due-now.mono.Sub(k.epoch))
 		}
 		if len(k.schedule) > 0 || kicked {
 			k.wakeAt = now.mono.Add(sleep)
@@ -241,16 +242,16 @@ func (k *keeper) dueAnnouncementsLocked(now instant) (rounds []*round) {
 type schedule []*grant
 
 func (s schedule) Len() int           { return len(s) }
-func (s schedule) Less(i, j int) bool { return s[i].due.Before(s[j].due) }
+func (s schedule) Less(i, j int) bool { return s[i].due < s[j].due }
 
 func (s schedule) Swap(i, j int) {
 	s[i], s[j] = s[j], s[i]
-	s[i].rank, s[j].rank = i, j
+	s[i].rank, s[j].rank = int32(i), int32(j)
 }
 
 func (s *schedule) Push(x any) {
 	g := x.(*grant)
-	g.rank, *s = len(*s), append(*s, g)
+	g.rank, *s = int32(len(*s)), append(*s, g)
 }
 
 func (s *schedule) Pop() any {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/redlock/redlock/internal/waitq"
 )
 
 // A Lease is one holding of a [Lock]. Its methods are safe for concurrent use.
@@ -15,7 +17,8 @@ type Lease struct {
 	lock   *lockSpec
 	ctx    leaseContext
 	cancel context.CancelCauseFunc
-	outer  *Lease // the innermost lease in the context that it was acquired with
+	nesting
+	waited time.Duration // for others, before it was handed out
 
 	// Guarded by keeper.mu. refs and acquired do not change once the lease is handed out.
 	refs     []*ref        // to the grant of each key
@@ -28,7 +31,8 @@ type Lease struct {
 
 // newLease returns a lease with no keys yet.
 func (k *keeper) newLease(ctx context.Context, lock *lockSpec) *Lease {
-	lease := &Lease{keeper: k, lock: lock, outer: leaseIn(ctx)}
+	lease := &Lease{keeper: k, lock: lock}
+	lease.nestIn(leaseIn(ctx))
 	ctx, lease.cancel = context.WithCancelCause(ctx)
 	lease.ctx = leaseContext{ctx, lease}
 	return lease
@@ -107,11 +111,14 @@ func (k *keeper) bind(l *Lease, fresh []*grant) error {
 	for _, g := range fresh {
 		l.addRefLocked(g, nil)
 		if !config.renews || config.maxHold > 0 {
-			g.renews = config.renews
+			due := k.epoch.Add(g.due)
+			if g.renews = config.renews; !g.renews {
+				due = g.until.mono
+			}
 			if config.maxHold > 0 {
 				g.limit = new(now.add(config.maxHold))
 			}
-			k.scheduleRenewalLocked(g)
+			k.scheduleLocked(g, due)
 		}
 	}
 	slices.SortFunc(l.refs, func(a, b *ref) int { return strings.Compare(a.grant.Key.Name, b.grant.Key.Name) })
@@ -212,10 +219,13 @@ func (k *keeper) release(l *Lease) error {
 		k.mu.Unlock()
 		return errReleased
 	}
-	err := k.checkLeaseLocked(l)
-	unused := k.dropRefsLocked(l)
+	err, stopped := k.checkLeaseLocked(l), l.ctx.Err()
+	unused, held := k.dropRefsLocked(l), l.until.Sub(l.acquired)
 	k.mu.Unlock()
 
+	if err == nil && len(unused) > 0 {
+		k.reportHold(l, held, stopped)
+	}
 	if gone := k.releaseKeys(unused); gone != nil && err == nil {
 		err = gone
 		k.mu.Lock()
@@ -227,6 +237,29 @@ func (k *keeper) release(l *Lease) error {
 	return err
 }
 
+// reportHold tells the lines how much time a lease's work took, if it had a deadline. stopped is its context's error.
+func (k *keeper) reportHold(l *Lease, held time.Duration, stopped error) {
+	// Quick work that waited for nobody is too common to be worth it, and finding a deadline takes a step for each outer lease.
+	if l.waited == 0 && (held < time.Millisecond || l.scope != nil || len(l.refs) > 1) {
+		return
+	}
+	deadline, ok := l.ctx.Deadline()
+	if !ok {
+		return
+	}
+	left := time.Until(deadline)
+	budget, ending := l.waited+held+left, waitq.InTime
+	switch {
+	case errors.Is(stopped, context.Canceled), left < 0 && held > budget+budget/4:
+		ending = waitq.Unbound
+	case left <= 0:
+		ending = waitq.CutShort
+	}
+	for i := range l.lock.keys {
+		k.lines.Held(&l.lock.keys[i], max(budget, 0), held, ending)
+	}
+}
+
 // dropRefsLocked ends a lease as released. It ends and returns the grants that nobody refers to any more.
 func (k *keeper) dropRefsLocked(l *Lease) (unused []*grant) {
 	l.released = true
@@ -234,7 +267,7 @@ func (k *keeper) dropRefsLocked(l *Lease) (unused []*grant) {
 		k.endLeaseLocked(l, errReleased)
 	}
 	for _, r := range l.refs {
-		if r.dropLocked(l) {
+		if r.dropLocked() {
 			k.endGrantLocked(r.grant, errReleased)
 			unused = append(unused, r.grant)
 		} else {
@@ -247,6 +280,8 @@ func (k *keeper) dropRefsLocked(l *Lease) (unused []*grant) {
 // releaseKeys removes the tokens of grants that are over from the nodes, and returns an error if one
 // turns out to have been taken away. Such grants no longer change, so it needs no mutex.
 func (k *keeper) releaseKeys(grants []*grant) (gone error) {
+	k.dispatcher.gate.Burden(len(grants)) // a flood of releases would keep acquires from the nodes for too long
+	defer k.dispatcher.gate.Burden(-len(grants))
 	rounds := make([]*round, 0, 1)
 	for _, g := range grants {
 		rounds = append(rounds, k.dispatcher.newRelease(&g.token, releaseRule))

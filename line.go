@@ -20,7 +20,8 @@ const wakeGrace = 5 * time.Millisecond
 func newLines(d *dispatcher) *waitq.Lines {
 	clientID := fmt.Sprintf("%016d", d.env.Below(1e16))
 	return waitq.New(waitq.Config{
-		ClientID: clientID, Nodes: len(d.nodes), Quorum: majority(len(d.nodes)), Now: d.now.mono, Busy: busy,
+		ClientID: clientID, Nodes: len(d.nodes), Quorum: majority(len(d.nodes)),
+		Now: d.now.mono, Below: d.env.Below, RoundTrip: d.roundTrip, Busy: busy,
 		Notify: func(op script.Op) {
 			if op.Verb != script.Join || d.reachesMajority(op.Args.Key) { // see waiter.ask
 				d.notify(d.everyNode(), op, nil)
@@ -41,35 +42,75 @@ type waiter struct {
 	place *waitq.Place
 }
 
+// errStepOut ends the stay in line of a waiter whose TTL is too short for the nodes to answer in. As a head it
+// would keep the key from all behind it.
+var errStepOut = errors.New("the waiter has to leave the line")
+
 // acquire gets the key, after all who came earlier. It is told whether the key was just tried.
-func (w *waiter) acquire(tried bool) (g *grant, err error) {
+func (w *waiter) acquire(tried bool) (*grant, error) {
+	for ; ; tried = false {
+		if g, err := w.acquireInLine(tried); !errors.Is(err, errStepOut) {
+			return g, err
+		}
+		if err := w.awaitQuickerNodes(); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (w *waiter) acquireInLine(tried bool) (g *grant, err error) {
 	var isHead bool
 	w.place, isHead = w.lines.Enter(&w.key[0], w.lock.mode, min(w.dispatcher.now().wall, maxProposal))
 	defer func() {
-		if g == nil && w.ctx.Err() == nil && (errors.Is(err, ErrBusy) || errors.Is(err, ErrNoQuorum)) {
+		if g == nil && w.ctx.Err() == nil && (errors.Is(err, ErrBusy) || errors.Is(err, ErrNoQuorum)) && !outranTTL(w.reason) {
 			w.lines.GiveUp(w.place, w.reason, isPermanent(w.reason))
 		}
 		w.lines.Leave(w.place, g != nil)
 	}()
-	if !isHead {
-		if err := w.follow(); err != nil {
-			return nil, err
-		}
-		// A new head tries at once, since the line's reason may be stale and its own time short.
-		tried = w.place.BehindHolder()
-	}
-	if !tried {
+	if isHead && !tried {
 		// It does not join the line on the nodes first, so that a key that is free costs one round
 		// and leaves nothing to clear.
-		if g, err := w.try(); g != nil || err != nil {
+		if g, err = w.try(turn{lines: w.lines, place: w.place, permit: -1}); g != nil || err != nil {
 			return g, err
 		}
 	}
-	return w.lead()
+	w.lines.SetLimits(w.place, w.limits())
+	for ; g == nil && err == nil; isHead = false {
+		if !isHead {
+			var behindHolder bool
+			// A new head tries at once, since the line's reason may be stale and its own time short.
+			if behindHolder, err = w.follow(); err == nil && !behindHolder {
+				g, err = w.takeTurn()
+			}
+		}
+		if g == nil && err == nil {
+			g, err = w.lead()
+		}
+	}
+	return g, err
 }
 
-// follow waits, with no I/O, until the waiter is the head.
-func (w *waiter) follow() error {
+// awaitQuickerNodes waits outside the line until a majority answers within the validity of the waiter's TTL.
+func (w *waiter) awaitQuickerNodes() error {
+	d, reason := w.dispatcher, w.reason
+	for {
+		if w.rest(); w.waitCtx.Err() != nil {
+			return w.giveUp()
+		}
+		if d.roundTrip(&w.key[0]) >= validity(w.lock.config.ttl, d.drift) {
+			// Nothing else may be under way, to show that the nodes are quick again.
+			d.notify(d.everyNode(), script.Op{Verb: script.Peek, Args: &script.Args{Key: &w.key[0]}}, nil)
+		} else if !d.isClosed() {
+			return nil
+		}
+		if err := w.failed(reason); err != nil {
+			return err
+		}
+	}
+}
+
+// follow waits, with no I/O, until the waiter is a head.
+func (w *waiter) follow() (behindHolder bool, _ error) {
 	d := w.dispatcher
 	for {
 		position := w.lines.Position(w.place)
@@ -84,7 +125,7 @@ func (w *waiter) follow() error {
 			err = w.failed(cmp.Or(w.reason, d.everyNodeFailed(errNoReply)))
 		}
 		if err != nil || position.IsHead {
-			return err
+			return position.BehindHolder, err
 		}
 		select {
 		case <-w.place.Changed():
@@ -98,85 +139,114 @@ func (w *waiter) follow() error {
 
 // lead is the life of a head that has to wait. It asks for the lock only when a majority has said
 // that it is its turn, so that it never grabs the nodes that a holder lacks just to roll them back.
+// It returns neither a grant nor an error if the waiter has become a follower again.
 func (w *waiter) lead() (*grant, error) {
 	for {
-		hasQuorum := !errors.Is(w.reason, ErrNoQuorum)
-		joined := w.lines.KeepWaiting(w.place, w.reason, hasQuorum)
-
-		var ready bool
+		// A try that has outrun its TTL may say nothing of the nodes, so the others are not told, and it asks at once.
+		wake, hasQuorum := waitq.Ask, !errors.Is(w.reason, ErrNoQuorum)
 		var err error
-		if joined || !hasQuorum {
-			ready, err = w.sleep()
+		if !outranTTL(w.reason) {
+			isHead, joined := w.lines.KeepWaiting(w.place, w.reason, hasQuorum)
+			if !isHead {
+				return nil, nil
+			} else if joined || !hasQuorum {
+				wake, err = w.sleep()
+			}
 		}
-		if !ready && err == nil {
-			ready, err = w.ask(hasQuorum)
+		if wake == waitq.Ask && err == nil {
+			wake, err = w.ask(hasQuorum)
 		}
-		if err != nil {
+		if err != nil || wake == waitq.Follow {
 			return nil, err
 		}
-		if ready {
-			if g, err := w.try(); g != nil || err != nil {
+		if wake == waitq.Woken {
+			if g, err := w.takeTurn(); g != nil || err != nil {
 				return g, err
 			}
 		}
 	}
 }
 
-func (w *waiter) try() (*grant, error) {
-	won, err := try(w.wait, w.lock, w.key, w.place.Args().Ticket)
-	if len(won) == 0 {
-		return nil, err
-	}
-	return won[0], nil
+func (w *waiter) takeTurn() (*grant, error) {
+	ticket, permit := w.lines.Turn(w.place)
+	return w.try(turn{w.lines, w.place, ticket, permit})
 }
 
-// ask reports whether a majority would grant the head the lock, and takes or keeps its place on the nodes.
+func (w *waiter) try(from turn) (*grant, error) {
+	won, err := try(w.wait, w.lock, w.key, from)
+	switch {
+	case len(won) > 0:
+		return won[0], nil
+	case err == nil && outranTTL(w.reason) && w.outruns > 1: // once may be an outage
+		return nil, errStepOut
+	}
+	return nil, err
+}
+
+// ask returns Woken if a majority would grant the head the lock, and takes or keeps its place on the nodes.
 // Without a quorum it takes no place, not even for a moment: on a minority that only holds others up.
-func (w *waiter) ask(hasQuorum bool) (bool, error) {
+func (w *waiter) ask(hasQuorum bool) (waitq.Wake, error) {
 	d := w.dispatcher
-	if err := d.inFlight.Acquire(w.waitCtx, 1); err != nil {
-		return false, w.failed(err)
+	if err := d.polls.Acquire(w.waitCtx, 1); err != nil {
+		return waitq.NotWoken, w.failed(err)
 	}
-	op := script.Op{Verb: script.Join, Args: w.place.Args()}
-	if hasQuorum {
-		w.lines.Register(w.place)
-	} else {
-		op = script.Op{Verb: script.Peek, Args: new(*op.Args)} // a copy, since the place may get its ticket meanwhile
+	var r *round
+	isHead := w.lines.Ask(w.place, hasQuorum, func(op script.Op) {
+		r = d.newRound(op, acquireRule, d.now(), d.nodeTimeout)
+		d.send(d.everyNode(), r)
+	})
+	if !isHead {
+		d.polls.Release(1)
+		return waitq.Follow, nil
 	}
-	r := d.newRound(op, acquireRule, d.now(), d.nodeTimeout)
-	d.send(d.everyNode(), r)
 	verdict, err := d.await(w.waitCtx, r)
-	d.inFlight.Release(1)
+	d.polls.Release(1)
 
 	if verdict == accepted {
-		return true, nil
+		return waitq.Woken, nil
 	}
 	if err == nil {
 		err = d.refusal(r, verdict)
 	}
-	return false, w.failedIn(r, err)
+	return waitq.NotWoken, w.failedIn(r, err)
 }
 
-// sleep returns when it is time to ask again, and reports whether a majority has woken the head.
-func (w *waiter) sleep() (bool, error) {
-	wakeAt := w.nextTry()
+// sleep returns when a majority has woken the head, when it is time to ask again, or when it is a head no longer.
+func (w *waiter) sleep() (waitq.Wake, error) {
+	pollAt, lateAt := w.lines.Sleep(w.place, w.nextTry())
 	for due := false; ; {
 		switch wake := w.lines.Woken(w.place, due); wake {
-		case waitq.Woken, waitq.Ask:
-			return wake == waitq.Woken, nil
+		case waitq.Woken, waitq.Ask, waitq.Follow:
+			return wake, nil
 		case waitq.PartlyWoken:
-			if soon := w.dispatcher.now.mono().Add(wakeGrace); soon.Before(wakeAt) {
-				wakeAt = soon
+			if soon := w.dispatcher.now.mono().Add(wakeGrace); soon.Before(pollAt) {
+				pollAt = soon
 			}
+		}
+		next := pollAt
+		if !lateAt.IsZero() && lateAt.Before(next) {
+			next = lateAt
+		}
+		// A user's policy must be able to end the wait on time, however seldom a crowd polls.
+		if w.config.backOff != nil && w.retryAt.Before(next) {
+			next = w.retryAt
 		}
 		select {
 		case <-w.place.Changed():
-		case <-w.after(wakeAt):
-			due = true
+		case <-w.after(next):
+			if due = next.Equal(pollAt); next.Equal(lateAt) {
+				w.lines.StepAside(w.place)
+				lateAt = time.Time{}
+			} else if !due {
+				w.retryAt = time.Time{}
+				if err := w.failed(w.reason); err != nil {
+					return waitq.NotWoken, err
+				}
+			}
 		case <-w.waitCtx.Done():
-			return false, w.giveUp()
+			return waitq.NotWoken, w.giveUp()
 		case <-w.dispatcher.closing:
-			return false, ErrClosed
+			return waitq.NotWoken, ErrClosed
 		}
 	}
 }

@@ -14,8 +14,11 @@ const (
 	// maxInFlight is the weight of the keys that callers may have in undecided rounds. Further callers wait their
 	// turn, so that load alone never fills the queue of a node that keeps up.
 	maxInFlight = 2 * maxKeys
-	// maxQueued is the backlog at which a node refuses requests. Releases are exempt: there is at
-	// most one for each request that it took.
+	// maxPolls is how many heads may be asking about their turn. They have room of their own, so that a crowd of
+	// them keeps no caller from a free key.
+	maxPolls = 256
+	// maxQueued is the backlog at which a node refuses requests. Those that give something
+	// back are exempt: there is at most one for each that asked for it.
 	maxQueued = 4 * maxInFlight
 	// maxRetries is how many undelivered releases a queue keeps. The keys of the rest expire.
 	maxRetries = 1 << 16
@@ -125,6 +128,12 @@ func (n *node) isFailing(key *script.Key) bool { return n.senderFor(key).roundTr
 // failedSince reports whether the node is failing on the queue of key, and last did so after t.
 func (n *node) failedSince(key *script.Key, t time.Time) bool {
 	return n.isFailing(key) && n.senderFor(key).failedAt.Load().After(t)
+}
+
+// wasFloodedSince reports whether the node is sound on the queue of key, and has answered a full batch after t.
+func (n *node) wasFloodedSince(key *script.Key, t time.Time) bool {
+	at := n.senderFor(key).floodedAt.Load()
+	return at != nil && at.After(t) && !n.isFailing(key)
 }
 
 // overdueAfter is when a request about key has taken this node much longer than usual.

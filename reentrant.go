@@ -4,7 +4,9 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync/atomic"
 
+	"github.com/redlock/redlock/internal/scope"
 	"github.com/redlock/redlock/internal/script"
 )
 
@@ -48,18 +50,19 @@ func Fence(ctx context.Context, key string) (int64, error) {
 	if ctx == nil {
 		return 0, errNilContext
 	}
-	for lease := leaseIn(ctx); lease != nil; lease = lease.outer {
-		r := lease.refTo(key)
-		if r == nil {
-			continue
-		}
+	lease := leaseIn(ctx)
+	if lease != nil && lease.refTo(key) == nil {
+		lease = lease.scope.Innermost(key)
+	}
+	if lease != nil {
 		if err := lease.Err(); err != nil {
 			return 0, err
 		}
-		if r.grant.Mode != script.Exclusive {
+		g := lease.refTo(key).grant
+		if g.Mode != script.Exclusive {
 			return 0, keyError(ErrNotHeld, key, "is shared here, and only a mutex has a fence")
 		}
-		return r.grant.fence, nil
+		return g.fence, nil
 	}
 	return 0, keyError(ErrNotHeld, key, "has no lease in this context; pass the one from Lease.Context or Do")
 }
@@ -67,8 +70,10 @@ func Fence(ctx context.Context, key string) (int64, error) {
 // A ref is one lease's counted reference to a grant. The refs to a grant form a tree, whose root
 // acquired it. Guarded by keeper.mu.
 type ref struct {
-	grant  *grant
-	lender *ref // nil for the root
+	lease      *Lease
+	grant      *grant
+	prev, next *ref // among the grant's, until the lease is released
+	lender     *ref // nil for the root
 	// users counts the ref's own lease until its release, and each ref that borrows from it until that
 	// one has no users. The lender's turn is given back only then, because a lease that is nested deeper
 	// may still be working after the borrower's own release.
@@ -89,16 +94,27 @@ func (l *Lease) refTo(key string) *ref {
 }
 
 func (l *Lease) addRefLocked(g *grant, lender *ref) {
-	l.refs = append(l.refs, &ref{grant: g, lender: lender, users: 1})
-	g.leases = append(g.leases, l)
+	r := &ref{lease: l, grant: g, next: g.refs, lender: lender, users: 1}
+	if r.next != nil {
+		r.next.prev = r
+	}
+	l.refs, g.refs = append(l.refs, r), r
 	if lender != nil {
 		lender.users++
 	}
 }
 
 // dropLocked ends a lease's use of its ref, and reports whether the grant has no user left.
-func (r *ref) dropLocked(lease *Lease) bool {
-	r.grant.leases = slices.DeleteFunc(r.grant.leases, func(l *Lease) bool { return l == lease })
+func (r *ref) dropLocked() bool {
+	if r.next != nil {
+		r.next.prev = r.prev
+	}
+	if r.prev != nil {
+		r.prev.next = r.next
+	} else {
+		r.grant.refs = r.next
+	}
+	r.prev, r.next = nil, nil
 	for r.users--; r.users == 0; r.users-- {
 		if r = r.lender; r == nil {
 			return true
@@ -110,14 +126,28 @@ func (r *ref) dropLocked(lease *Lease) bool {
 	return false
 }
 
-// isNested reports whether a lease outside l, of any client, is unreleased.
-func (l *Lease) isNested() bool {
-	for outer := l.outer; outer != nil; outer = outer.outer {
-		if !outer.keeper.isReleased(outer) {
-			return true
-		}
+// nesting is where a lease stands among those of the context that it was acquired with.
+type nesting struct {
+	outer *Lease                              // the innermost of those, of any client, that was unreleased at the time
+	scope *scope.Scope[*Lease]                // all of those, by key
+	inner atomic.Pointer[scope.Scope[*Lease]] // the same with this lease; made for the first that is nested in it
+}
+
+func (n *nesting) nestIn(outer *Lease) {
+	if outer == nil {
+		return
 	}
-	return false
+	if n.scope = outer.inner.Load(); n.scope == nil {
+		n.scope = outer.scope
+		for i := range outer.lock.keys {
+			n.scope = n.scope.With(outer.lock.keys[i].Name, outer)
+		}
+		outer.inner.Store(n.scope)
+	}
+	for outer != nil && outer.keeper.isReleased(outer) {
+		outer = outer.outer
+	}
+	n.outer = outer
 }
 
 func (k *keeper) isReleased(l *Lease) bool {
@@ -129,7 +159,7 @@ func (k *keeper) isReleased(l *Lease) bool {
 // reenter borrows the keys that the context already holds, as a part of w, and returns the others.
 func (l *Lease) reenter(w *wait) (fresh []script.Key, err error) {
 	keys := l.lock.keys
-	if l.outer == nil {
+	if l.scope == nil {
 		return keys, nil
 	}
 	err = l.keeper.checkLenders(l) // a key that is lost or misused is reported before any waiting
@@ -216,8 +246,8 @@ func (k *keeper) settleLoan(l *Lease, loan loan, hasTurn bool) (lenderIsGood boo
 // lenderLocked finds the innermost lease outside l, of the same client, that holds key, if any. One
 // that was lost is an error: work that believes it is inside a lock must not be given a fresh one.
 func (k *keeper) lenderLocked(l *Lease, key string) (*Lease, error) {
-	for outer := l.outer; outer != nil; outer = outer.outer {
-		if outer.keeper != k || outer.refTo(key) == nil {
+	for outer := range l.scope.Find(key) {
+		if outer.keeper != k {
 			continue
 		}
 		if err := k.checkLeaseLocked(outer); err == errReleased { //nolint:errorlint // This very value marks a clean release.

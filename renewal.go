@@ -1,24 +1,101 @@
 package redlock
 
 import (
+	"cmp"
+	"container/heap"
 	"context"
+	"math/bits"
+	"time"
 
+	"github.com/redlock/redlock/internal/gate"
 	"github.com/redlock/redlock/internal/script"
+)
+
+const (
+	// maxRenewing bounds the scheduled renewals under way from one backlog, so that a burst cannot fill the queues.
+	// A client with more grants than that is a crowded one.
+	maxRenewing = 1024
+	// renewalTick gathers a crowded client's renewals into batches.
+	renewalTick = 1 << 24 * time.Nanosecond
 )
 
 // A renewal is one round that extends a grant, and the repairs that follow from it.
 type renewal struct {
-	grant *grant
-	round *round
+	grant   *grant
+	round   *round
+	backlog *backlog // whose room it takes, if it is a scheduled one
 
 	// Guarded by keeper.mu.
 	applied  bool
 	repaired nodeSet
 }
 
+// A backlog has grants that are due for renewal, and wait for room. Guarded by keeper.mu.
+type backlog struct {
+	due      byExpiry
+	underWay int
+}
+
+// byExpiry is a heap, of which what expires first is first. A grant that is over stays in it until then.
+type byExpiry []expiring
+
+type expiring struct {
+	at    time.Duration // since the keeper's epoch
+	grant *grant
+}
+
+func (h byExpiry) Len() int           { return len(h) }
+func (h byExpiry) Less(i, j int) bool { return h[i].at < h[j].at }
+func (h byExpiry) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *byExpiry) Push(x any)        { *h = append(*h, x.(expiring)) }
+
+func (h *byExpiry) Pop() any {
+	last := len(*h) - 1
+	g := (*h)[last].grant
+	(*h)[last], *h = expiring{}, (*h)[:last]
+	return g
+}
+
+func (k *keeper) isCrowdedLocked() bool { return len(k.schedule) > maxRenewing }
+
+// firstPeriodLocked is how long after its acquire a grant is renewed. A crowded client spreads that over the usual
+// third of the TTL. A burst of leases then brings its load at once, while newcomers can still be held back.
+func (k *keeper) firstPeriodLocked(g *grant) time.Duration {
+	if !k.isCrowdedLocked() {
+		return g.ttl / 3
+	}
+	k.adopted++
+	evenly := float64(bits.Reverse32(k.adopted)) / (1 << 32) // 1/2, 1/4, 3/4, 1/8 and so on
+	return time.Duration(float64(g.ttl/3) * (1 - evenly*15/16))
+}
+
+// scheduleRenewalLocked makes a grant due so long after its last confirmed round began.
+func (k *keeper) scheduleRenewalLocked(g *grant, period time.Duration) {
+	due := g.until.mono
+	if g.renews {
+		due = due.Add(period - validity(g.ttl, k.drift))
+	}
+	if g.renews && k.isCrowdedLocked() && period > 4*renewalTick {
+		due = k.epoch.Add(due.Sub(k.epoch).Truncate(renewalTick))
+	}
+	k.scheduleLocked(g, due)
+}
+
+func (k *keeper) backlogOfLocked(g *grant) *backlog {
+	if k.dispatcher.reachesMajority(g.Key) {
+		return &k.sound
+	}
+	return &k.failing
+}
+
+func (k *keeper) enqueueLocked(g *grant, now instant) {
+	g.inBacklog = true
+	heap.Push(&k.backlogOfLocked(g).due, expiring{now.mono.Sub(k.epoch) + g.until.left(now), g})
+}
+
 // dueRenewalsLocked deals with the grants that are due, and returns the renewals to send.
 func (k *keeper) dueRenewalsLocked(now instant) (rounds []*round) {
-	for len(k.schedule) > 0 && !k.schedule[0].due.After(now.mono) {
+	for len(k.schedule) > 0 && k.schedule[0].due <= now.mono.Sub(k.epoch) {
 		g := k.schedule[0]
 		if !k.checkGrantLocked(g, now) {
 			continue
@@ -28,22 +105,49 @@ func (k *keeper) dueRenewalsLocked(now instant) (rounds []*round) {
 			k.forgetRenewalLocked(g)
 		}
 		if g.renews && !g.inBacklog {
-			g.inBacklog = true
-			k.backlog = append(k.backlog, g)
+			k.enqueueLocked(g, now)
 		}
 		k.scheduleLocked(g, now.mono.Add(g.endsAtLocked().left(now)))
 	}
-	for len(k.backlog) > 0 && k.renewing < maxRenewing {
-		g := k.backlog[0]
-		k.backlog[0], k.backlog = nil, k.backlog[1:]
-		if g.inBacklog = false; g.renews && k.checkGrantLocked(g, now) {
-			g.renewal = k.newRenewalLocked(g, now)
-			k.renewing++
-			k.scheduleLocked(g, g.renewal.round.deadline)
-			rounds = append(rounds, g.renewal.round)
+	for k.failing.isReady() || k.sound.isReady() {
+		rounds = k.startRenewalsLocked(&k.sound, now, k.startRenewalsLocked(&k.failing, now, rounds))
+	}
+	k.dispatcher.gate.CloseTo(k.heldBackLocked(now))
+	return rounds
+}
+
+func (b *backlog) isReady() bool { return len(b.due) > 0 && b.underWay < maxRenewing }
+
+func (k *keeper) startRenewalsLocked(b *backlog, now instant, rounds []*round) []*round {
+	for b.isReady() {
+		g := heap.Pop(&b.due).(*grant)
+		if g.inBacklog = false; !g.renews || !k.checkGrantLocked(g, now) {
+			continue
 		}
+		if k.backlogOfLocked(g) != b {
+			k.enqueueLocked(g, now)
+			continue
+		}
+		g.renewal = k.newRenewalLocked(g, now)
+		g.renewal.backlog = b
+		b.underWay++
+		k.scheduleLocked(g, g.renewal.round.deadline)
+		rounds = append(rounds, g.renewal.round)
 	}
 	return rounds
+}
+
+// heldBackLocked is the first class of callers that get no lease for now. New ones wait while renewals do, so the client
+// takes on no more than it can renew in a third of their TTLs. Those who hold keys go on until half of a TTL has
+// gone, since they may have to before they can release any.
+func (k *keeper) heldBackLocked(now instant) gate.Class {
+	if len(k.sound.due) == 0 {
+		return gate.Nobody
+	}
+	if first := k.sound.due[0]; first.at-now.mono.Sub(k.epoch) < validity(first.grant.ttl, k.drift)/2 {
+		return gate.Continuing
+	}
+	return gate.Starting
 }
 
 // newRenewalLocked prepares a renewal of a grant that is good. The caller sends the round once it has
@@ -61,9 +165,9 @@ func (k *keeper) forgetRenewalLocked(g *grant) {
 	if g.renewal == nil {
 		return
 	}
+	b := g.renewal.backlog
 	g.renewal = nil
-	k.renewing--
-	if len(k.backlog) > 0 {
+	if b.underWay--; len(b.due) > 0 {
 		signal(k.kick)
 	}
 }
@@ -105,7 +209,7 @@ func (k *keeper) applyVerdictLocked(r *renewal, v verdict, now instant) {
 			g.until, g.renewalErr = until, nil
 		}
 		if g.renewal == nil {
-			k.scheduleRenewalLocked(g)
+			k.scheduleRenewalLocked(g, g.ttl/3)
 		}
 	case refused:
 		k.endGrantLocked(g, g.takenAway())
@@ -120,17 +224,17 @@ func (k *keeper) applyVerdictLocked(r *renewal, v verdict, now instant) {
 // renewNow renews grants in one round each, outside the schedule, and returns the first failure.
 func (k *keeper) renewNow(ctx context.Context, grants []*grant) error {
 	d := k.dispatcher
-	var weight int64
+	room := admission{class: gate.Keeping, key: grants[0].Key}
 	for _, g := range grants {
-		weight += int64(g.Key.Weight())
+		room.weight += g.Key.Weight()
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := d.admit(ctx, weight); err != nil {
-		return err
+	if err := d.admit(&room, func(error) context.Context { return ctx }); err != nil {
+		return cmp.Or(ctx.Err(), err)
 	}
-	defer d.dismiss(weight)
+	defer d.dismiss(&room)
 
 	renewals, rounds := make([]*renewal, len(grants)), make([]*round, len(grants))
 	k.mu.Lock()

@@ -26,6 +26,7 @@ type sender struct {
 	// roundTrip is how long the last batch took, in nanoseconds: 0 before any, and -1 if it failed.
 	roundTrip atomic.Int64
 	failedAt  atomic.Pointer[time.Time] // when a batch last failed; set before roundTrip says so
+	floodedAt atomic.Pointer[time.Time] // when a full batch was last answered
 }
 
 // Traits puts renewals and repairs ahead of the queue, so that no backlog can cost a lease.
@@ -34,7 +35,7 @@ func (*sender) Traits(r *round) batch.Traits {
 	switch r.op.Verb {
 	case script.Renew, script.Repair:
 		traits.Class = batch.Urgent
-	case script.Release:
+	case script.Release, script.Leave:
 		traits.Class = batch.Cleanup
 	}
 	return traits
@@ -119,6 +120,9 @@ func (l *lane) Send(rounds []*round, deadline time.Time) error {
 	if err != nil {
 		l.fail(rounds, sent, err)
 		return err
+	}
+	if len(rounds) >= script.MaxBatch {
+		l.floodedAt.Store(new(end.mono))
 	}
 	for i, r := range rounds {
 		if answers[i].Number > 0 && l.hasStaleProposal(r, end) {

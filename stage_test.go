@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -145,5 +146,14 @@ func (s *stage) is(what string, err, want error) {
 	s.t.Helper()
 	if !errors.Is(err, want) {
 		s.t.Errorf("%s: got %v, want %v", what, err, want)
+	}
+}
+
+// isOverloaded checks for the error of a caller that its own client has held up.
+func (s *stage) isOverloaded(what string, err error) {
+	s.t.Helper()
+	failure, ok := errors.AsType[*QuorumError](err)
+	if !ok || len(failure.Nodes) > 0 || !errors.Is(err, ErrNoQuorum) || !strings.Contains(err.Error(), "this client is overloaded") {
+		s.t.Errorf("%s: got %v, want an overload", what, err)
 	}
 }

@@ -30,12 +30,14 @@ type wait struct {
 	maxWait    time.Duration
 	bounded    bool // by maxWait
 	isPatient  bool // ctx cannot end before the wait does
+	isHolding  bool // the caller has other keys meanwhile
 
-	// waitCtx is ctx until the first try has failed, and from then on also ends at maxWait.
+	// waitCtx is ctx until the caller first has to wait, and from then on also ends at maxWait.
 	waitCtx context.Context
 	cancel  context.CancelFunc
 
 	reason  error // the last ErrBusy or ErrNoQuorum
+	outruns int   // tries that have taken longer than the TTL allows
 	backOff BackOff
 	retryAt time.Time // when the BackOff is next consulted
 	timer   *time.Timer
@@ -101,13 +103,10 @@ func (w *wait) failed(err error) error {
 	if w.once() {
 		return w.giveUp()
 	}
-	now := d.now.mono()
-	if w.bounded && w.cancel == nil {
-		w.waitCtx, w.cancel = context.WithTimeout(w.ctx, w.maxWait-now.Sub(w.start))
-	}
-	if w.waitCtx.Err() != nil {
+	if w.begin(); w.waitCtx.Err() != nil {
 		return w.giveUp()
 	}
+	now := d.now.mono()
 	if now.Before(w.retryAt) {
 		return nil // a wake-up or a poll, which does not use up the BackOff
 	}
@@ -124,6 +123,25 @@ func (w *wait) failed(err error) error {
 	}
 	w.retryAt = now.Add(min(max(delay, shortestBackOff), longestTTL))
 	return nil
+}
+
+// begin makes waitCtx end at maxWait, now that the caller has to wait.
+func (w *wait) begin() {
+	if w.bounded && w.cancel == nil && !w.once() {
+		w.waitCtx, w.cancel = context.WithTimeout(w.ctx, w.maxWait-w.dispatcher.now.mono().Sub(w.start))
+	}
+}
+
+// limits says when the caller's time runs out, by the client's clock.
+func (w *wait) limits() (limits waitq.Limits) {
+	if w.bounded {
+		limits.GiveUpAt = w.start.Add(w.maxWait)
+	}
+	if deadline, ok := w.ctx.Deadline(); ok {
+		limits.Deadline = w.dispatcher.now.mono().Add(time.Until(deadline))
+		limits.Budget = limits.Deadline.Sub(w.start)
+	}
+	return limits
 }
 
 // failedIn is failed for a try that r stopped, if r is not nil.

@@ -138,8 +138,9 @@ func TestPlaceOfAnotherVersionIsHonouredAndWoken(t *testing.T) {
 	if message := rig.Receive(t, wakeUps.Channel()); message.Payload != ticket {
 		t.Fatalf("wake-up = %q; want the ticket %q", message.Payload, ticket)
 	}
+	rig.RunOn(t, bed.Servers, "ZADD", line, 0, live) // as its poll would, since the wake-up has shortened it
 	rig.WantError(t, testbed.TryOnce(t.Context(), lock), redlock.ErrBusy)
 
-	rig.RunOn(t, bed.Servers, "ZREM", line, live)
+	rig.RunOn(t, bed.Servers, "ZREMRANGEBYLEX", line, "["+ticket, "+")
 	rig.Must(t, testbed.TryOnce(t.Context(), lock))
 }

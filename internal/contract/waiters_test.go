@@ -128,7 +128,16 @@ func waitMembers(b *testbed.Bed, set string, n int) {
 // waitPlaces returns once n clients are in the key's line on every server.
 func waitPlaces(b *testbed.Bed, key string, n int) {
 	b.T.Helper()
-	waitMembers(b, lineKey(key), n)
+	for _, s := range b.Servers {
+		rig.Eventually(b.T, fmt.Sprintf("%d clients are in line for %s", n, key), func() bool {
+			places, err := s.Admin.ZRange(b.T.Context(), lineKey(key), 0, -1).Result()
+			clients := make(map[string]bool)
+			for _, place := range places {
+				clients[place[16:32]] = true
+			}
+			return err == nil && len(clients) == n
+		})
+	}
 }
 
 // waitSubscribers returns once n clients listen for wake-ups on every server.

@@ -30,12 +30,14 @@ const (
 
 // mayImport has each package of the library, and the others that it may import.
 var mayImport = map[string][]string{
-	"":                    {"/internal/seam", "/internal/waitq", "/internal/batch", "/internal/redisnode", "/internal/uptime", "/internal/script"},
+	"":                    {"/internal/seam", "/internal/waitq", "/internal/batch", "/internal/gate", "/internal/scope", "/internal/redisnode", "/internal/uptime", "/internal/script"},
 	"/internal/seam":      {"/internal/waitq", "/internal/redisnode"},
 	"/internal/waitq":     {"/internal/script"},
 	"/internal/redisnode": {"/internal/uptime", "/internal/script"},
 	"/internal/uptime":    {"/internal/script"},
 	"/internal/batch":     nil,
+	"/internal/gate":      nil,
+	"/internal/scope":     nil,
 	"/internal/script":    nil,
 }
 
@@ -43,7 +45,7 @@ var mayImport = map[string][]string{
 // those of its own.
 var layers = [][]string{
 	{"doc.go"}, {"errors.go"}, {"event.go"}, {"clock.go"}, {"quorum.go"}, {"options.go"}, {"report.go"},
-	{"round.go"}, {"maxttl.go"}, {"quarantine.go"}, {"node.go", "sender.go"}, {"dispatch.go"}, {"wait.go"},
+	{"round.go"}, {"maxttl.go"}, {"quarantine.go"}, {"node.go", "sender.go"}, {"dispatch.go"}, {"admission.go"}, {"wait.go"},
 	{"keeper.go", "renewal.go", "lease.go", "reentrant.go"}, // all under the keeper's mutex
 	{"attempt.go"}, {"line.go"}, {"acquire.go"}, {"redlock.go"},
 	{"health.go"}, {"check.go"}, {"inspect.go"}, {"force.go"},

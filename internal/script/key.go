@@ -54,6 +54,15 @@ func companion(prefix string, slot int, kind string) string {
 // Channel names the channel on which a client's waiters are woken.
 func Channel(prefix, clientID string) string { return prefix + Marker + "wake:" + clientID }
 
+// ParseWakeUp takes apart a message on that channel. The permit is one that has just been freed, or else -1.
+func ParseWakeUp(message string) (ticket string, permit int) {
+	ticket, number, _ := strings.Cut(message, " ")
+	if n, err := strconv.ParseUint(number, 10, 16); err == nil {
+		return ticket, int(n)
+	}
+	return ticket, -1
+}
+
 // KeepsSlots reports whether companions under this prefix can share their lock's slot. They cannot
 // after a "{" that starts no hash tag, since Redis looks at the first "{" alone.
 func KeepsSlots(prefix string) bool {

@@ -73,9 +73,15 @@ func at[T any](list []any, i int) (value T) {
 	return value
 }
 
-// TakenPermits has a '1' for each permit in use and a '0' for the rest, after an Acquire that was
-// refused only because it chose a permit that is taken. It is empty after any other refusal.
-func (r Reply) TakenPermits() string { return at[string](r.detail, 0) }
+// FreePermits returns some permits that are free, and whether those are all, after an Acquire that was
+// refused only because it chose one that is taken. After any other refusal, none is free.
+func (r Reply) FreePermits() (permits []int, all bool) {
+	list := at[[]any](r.detail, 0)
+	for i := 1; i < len(list); i++ {
+		permits = append(permits, int(at[int64](list, i)))
+	}
+	return permits, len(list) == 0 || at[int64](list, 0) == 1
+}
 
 // LongerTTL is the TTL of a holder that an Acquire was refused for, if that is above the client's MaxTTL.
 func (r Reply) LongerTTL() time.Duration {

@@ -20,12 +20,16 @@ var (
 	damageLua string
 	//go:embed lua/line.lua
 	lineLua string
+	//go:embed lua/turn.lua
+	turnLua string
 	//go:embed lua/mutex.lua
 	mutexLua string
 	//go:embed lua/repair.lua
 	repairLua string
 	//go:embed lua/shared.lua
 	sharedLua string
+	//go:embed lua/permits.lua
+	permitsLua string
 	//go:embed lua/server.lua
 	serverLua string
 	//go:embed lua/batch.lua
@@ -35,7 +39,7 @@ var (
 	// So what an uncontended mutex does not need is only defined on demand.
 	source = plainLua + baseLua + mutexLua +
 		"function load_the_rest()\nload_the_rest = function() end\n" +
-		expiryLua + lineLua + repairLua + sharedLua + serverLua + damageLua + "end\n" +
+		expiryLua + lineLua + turnLua + repairLua + permitsLua + sharedLua + serverLua + damageLua + "end\n" +
 		batchLua
 	digest = func() string {
 		sum := sha1.Sum([]byte(source))

@@ -36,33 +36,47 @@ const (
 	Ask
 	// Woken means that a majority has said that its turn has come.
 	Woken
+	// Follow means that it is a follower again.
+	Follow
 )
 
 // Woken reads a head's wake-ups. The result is Ask or Woken if the head's poll is due, and those
-// two use the wake-ups up.
-func (ls *Lines) Woken(head *Place, pollDue bool) (wake Wake) {
+// two use the wake-ups up. A line in which heads wait that long needs fewer of them.
+func (ls *Lines) Woken(p *Place, pollDue bool) (wake Wake) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	switch woken := bits.OnesCount32(head.wokenBy); {
-	case woken >= ls.config.Quorum:
+	if l := p.line; pollDue && p.wokenBy == 0 && p.isHead && p != l.first {
+		l.width = max(min(l.width, l.heads)-1, leastWidth(l.mode))
+		ls.chooseHeadsLocked(l)
+	}
+	switch {
+	case !p.isHead:
+		return Follow
+	case ls.isWokenLocked(p):
 		wake = Woken
-	case pollDue || head.recheck:
+	case pollDue || p.recheck || !p.polls: // the last after it has lost its place here, and come back
 		wake = Ask
-	case woken > 0:
+	case p.wokenBy != 0:
 		return PartlyWoken
 	default:
 		return NotWoken
 	}
-	head.wokenBy, head.recheck = 0, false
+	p.wokenBy, p.recheck = 0, false
 	return wake
 }
 
-// Released tells a key's head of this client's own release, if the subscriptions will not.
+func (ls *Lines) isWokenLocked(p *Place) bool { return bits.OnesCount32(p.wokenBy) >= ls.config.Quorum }
+
+// Released tells a head of each of a key's lines of this client's own release, if the subscriptions will not.
 func (ls *Lines) Released(key *script.Key) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if l := ls.byKey[key.Name]; l != nil && ls.subscriptions.confirmed < ls.config.Quorum {
-		l.head.recheckLocked()
+	for l := ls.byKey[key.Name]; l != nil && ls.subscriptions.confirmed < ls.config.Quorum; l = l.other {
+		p := l.first
+		for p.recheck && p.next != nil && p.next.isHead { // each release may have room for one more
+			p = p.next
+		}
+		p.recheckLocked()
 	}
 }
 
@@ -128,7 +142,7 @@ func (ls *Lines) listen(ctx context.Context, node int) {
 			ls.countConfirmed(+1)
 		}
 		pause := PollInterval
-		if ls.config.Subscribe(ctx, node, onConfirmed, func(ticket string) { ls.wake(ticket, node) }) {
+		if ls.config.Subscribe(ctx, node, onConfirmed, func(message string) { ls.wake(message, node) }) {
 			pause = refusedPause
 		}
 		if confirmed {
@@ -141,10 +155,17 @@ func (ls *Lines) listen(ctx context.Context, node int) {
 	}
 }
 
-func (ls *Lines) wake(ticket string, node int) {
+func (ls *Lines) wake(message string, node int) {
+	ticket, permit := script.ParseWakeUp(message)
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if p := ls.byTicket[ticket]; p != nil {
+		// Nodes that ran two releases in different orders name different permits. Waiters that believe the
+		// same node do not choose the same one.
+		isLowest := p.wokenBy&(1<<node-1) == 0
+		if permit >= 0 && permit < p.line.mode.Permits() && (isLowest || p.permit == noPermit) {
+			p.permit = permit
+		}
 		p.wokenBy |= 1 << node
 		if n := bits.OnesCount32(p.wokenBy); n == 1 || n == ls.config.Quorum {
 			p.signalLocked()

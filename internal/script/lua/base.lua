@@ -9,7 +9,7 @@ local type = type
 -- its other keys and its arguments start, and the number of its arguments.
 local ops = {}
 
--- Functions that complete replies once the batch has run, by the key that they read.
+-- What is left to do once the batch has run, by the key that it reads.
 local afterwards
 
 -- Whether any lock of this batch may have a line, or a release may be of a barred value.
@@ -17,7 +17,7 @@ local contended = watched_found and watched_found ~= 0
 local next_barred -- the position in KEYS of the barred set for the next exclusive release
 
 local load_the_rest -- which is done whenever the batch is contended, and defines these:
-local must_yield, wake_head, refuse, damaged_companions
+local must_yield, wake_line, refuse, damaged_companions
 
 -- Like redis.call, but names the command, which the ACL refusals of Redis 7.0 do not.
 local function call(command, ...)

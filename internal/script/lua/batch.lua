@@ -41,7 +41,7 @@ for i = done + 1, size do
 end
 if afterwards then
   for _, complete in pairs(afterwards) do
-    pcall(complete) -- the reply is a refusal with or without it
+    pcall(complete) -- these only give hints
   end
 end
 replies[size + 1] = identity

@@ -8,7 +8,7 @@ end
 
 -- The same for a member of a set of holders.
 local function ttl_of(member)
-  return ttl_in(string.match(member, '^%d*:(.*)') or '')
+  return tonumber(string.match(member, '^%d*:redlock:[^:]*:([1-9]%d*):') or '')
 end
 
 local function is_holder(member)
@@ -29,14 +29,24 @@ local function is_placeholder(found)
 end
 
 -- Makes the lock key and the set of holders last exactly as long as the last holder.
+local followed = {} -- the expiry that this batch has given each lock key
 local function follow_last_holder(lock, holders, placeholder)
-  local expiry = call('ZRANGE', holders, -1, -1, 'WITHSCORES')[2]
+  local expiry = tonumber(call('ZRANGE', holders, -1, -1, 'WITHSCORES')[2] or '')
+  followed[lock] = nil
   if expiry then
-    expiry = digits(tonumber(expiry))
-    call('SET', lock, placeholder, 'PXAT', expiry)
-    call('PEXPIREAT', holders, expiry)
+    call('SET', lock, placeholder, 'PXAT', digits(expiry))
+    call('PEXPIREAT', holders, digits(expiry))
+    followed[lock] = expiry
   else
     call('DEL', lock)
+  end
+end
+
+local dropped_at = {} -- by set of holders
+local function drop_expired_holders(holders)
+  if dropped_at[holders] ~= now() then
+    call('ZREMRANGEBYSCORE', holders, '-inf', now())
+    dropped_at[holders] = now()
   end
 end
 
@@ -97,29 +107,31 @@ local function corrected_occupant(lock, holders)
   return found
 end
 
--- The longest TTL among the lock's holders, if that is above the client's MaxTTL. The client's
--- quarantine is then too short for the nodes that may have forgotten this lock.
-local longest_ttls = {}
-local function longer_ttl(lock, holders)
-  local found = corrected_occupant(lock, holders)
-  if MAX_TTL == '0' or type(found) ~= 'string' then
-    return nil
+local function longest_ttl_of(members)
+  local longest = 0
+  for _, member in ipairs(members) do
+    longest = math.max(longest, ttl_of(member) or 0)
   end
-  local longest = ttl_in(found) or 0
-  if is_placeholder(found) then
-    if not longest_ttls[lock] then -- once for a batch, or a crowd's would be quadratic
-      for _, member in ipairs(call('ZRANGE', holders, 0, -1)) do
-        longest = math.max(longest, ttl_of(member) or 0)
-      end
-      longest_ttls[lock] = longest
-    end
-    longest = longest_ttls[lock]
-  end
-  return longest > tonumber(MAX_TTL) and longest or nil
+  return longest
 end
 
--- The reply that refuses an acquire.
-function refuse(lock, holders)
-  local ttl = longer_ttl(lock, holders)
-  return ttl and { 'refused', '', ttl } or NO
+-- The reply that refuses an acquire. It tells a holder's TTL if that is above the client's MaxTTL: the client's
+-- quarantine is then too short for the nodes that may have forgotten this lock.
+local function refusal(ttl, free_permits)
+  ttl = MAX_TTL ~= '0' and ttl > tonumber(MAX_TTL) and ttl or 0
+  return (ttl > 0 or free_permits) and { 'refused', free_permits or {}, ttl } or NO
 end
+
+-- Refuses an acquire that every holder of the lock would keep out.
+local longest_ttls = {} -- once for a batch, or a crowd's would be quadratic
+function refuse(lock, holders)
+  local found = corrected_occupant(lock, holders)
+  if MAX_TTL == '0' or type(found) ~= 'string' then
+    return NO
+  elseif not is_placeholder(found) then
+    return refusal(ttl_in(found) or 0)
+  end
+  longest_ttls[lock] = longest_ttls[lock] or longest_ttl_of(call('ZRANGE', holders, 0, -1))
+  return refusal(longest_ttls[lock])
+end
+

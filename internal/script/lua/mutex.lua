@@ -27,7 +27,8 @@ function ops.A(line, k, a, args)
   local value, ttl, proposal, ticket = ARGV[a], ARGV[a + 1], ARGV[a + 2], args > 3 and ARGV[a + 3] or ''
   local begun = half_done
   half_done = nil
-  if not begun and (contended and must_yield(line, ticket, '') or not call('SET', lock, value, 'NX', 'PX', ttl)) then
+  local yields = not begun and contended and must_yield(line, ticket, '', 1, lock, KEYS[k + 2])
+  if yields or not (begun or call('SET', lock, value, 'NX', 'PX', ttl)) then
     load_the_rest()
     return refuse(lock, KEYS[k + 2])
   end
@@ -74,7 +75,7 @@ local function remove(line, lock, value, ticket)
   end
   call('DEL', lock)
   if contended then
-    wake_head(line, ticket)
+    wake_line(line, ticket)
   end
   return true
 end

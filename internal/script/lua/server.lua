@@ -70,15 +70,19 @@ function ops.G(_, k, a)
   return 1
 end
 
--- Inspect: the lock key, its time left, the live places in line, and each reader or permit holder
+-- Inspect: the lock key, its time left, the clients in line, and each reader or permit holder
 -- with its time left.
 function ops.I(line, k)
   local lock, holders = KEYS[k], KEYS[k + 1]
   local found = occupant(lock)
   local view = { 'view', found == true and 1 or found or 0, call('PTTL', lock), 0 }
   if contended and has_clock() then
+    local clients = {}
     for _, place in ipairs(call('ZRANGE', line, 0, -1)) do
-      view[4] = view[4] + (is_live(place) and 1 or 0)
+      local client = string.sub(place, 17, 32)
+      if is_live(place) and not clients[client] then
+        clients[client], view[4] = true, view[4] + 1
+      end
     end
   end
   local members = call('ZRANGE', holders, 0, -1, 'WITHSCORES')

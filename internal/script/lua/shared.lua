@@ -7,31 +7,38 @@ local function holder_at(k, a)
   local value, ttl, mode, permit = unpack(ARGV, a, a + 3)
   return {
     lock = KEYS[k], holders = KEYS[k + 1], value = value, ttl = ttl, placeholder = stem .. mode, mode = mode,
-    member = permit .. ':' .. value, mark = permit ~= '' and '#' .. permit,
+    permit = permit, member = permit .. ':' .. value, mark = permit ~= '' and '#' .. permit,
   }
 end
 
 -- Whether the lock key is free or has this placeholder. If so, only live holders are left in the set.
 local function is_open(holder)
   local found = corrected_occupant(holder.lock, holder.holders)
-  if found and found ~= holder.placeholder then
-    return false
+  if found == holder.placeholder then
+    drop_expired_holders(holder.holders)
+    return true
+  elseif not found then
+    -- Holders whose placeholder has vanished may have overlapped a writer: they must learn of the loss.
+    call('ZREMRANGEBYSCORE', holder.holders, '-inf', '+inf')
+    followed[holder.lock] = nil
   end
-  -- Holders whose placeholder has vanished may have overlapped a writer: they must learn of the loss.
-  call('ZREMRANGEBYSCORE', holder.holders, '-inf', found and now() or '+inf')
-  return true
+  return not found
 end
 
-local function is_permit_taken(holder)
+-- When the holder of the permit expires, or false if it is free.
+local function permit_taken_until(holder)
   return holder.mark and call('ZSCORE', holder.holders, holder.mark)
 end
 
 local function add_holder(holder, expiry)
-  call('ZADD', holder.holders, expiry, holder.member)
   if holder.mark then
-    call('ZADD', holder.holders, expiry, holder.mark)
+    call('ZADD', holder.holders, expiry, holder.member, expiry, holder.mark)
+  else
+    call('ZADD', holder.holders, expiry, holder.member)
   end
-  follow_last_holder(holder.lock, holder.holders, holder.placeholder)
+  if expiry > (followed[holder.lock] or 0) then
+    follow_last_holder(holder.lock, holder.holders, holder.placeholder)
+  end
   return YES
 end
 
@@ -40,51 +47,38 @@ local function expiry_of(holder)
 end
 
 local function remove_holder(line, holder, ticket)
-  if not expiry_of(holder) then
+  local expiry = expiry_of(holder)
+  if not expiry then
     return false
   end
   call('ZREM', holder.holders, holder.member, holder.mark or holder.member)
-  follow_last_holder(holder.lock, holder.holders, holder.placeholder)
-  wake_head(line, ticket, holder.lock, holder.holders)
+  if expiry >= (followed[holder.lock] or 0) then
+    follow_last_holder(holder.lock, holder.holders, holder.placeholder)
+  end
+  pass_turn(line, ticket, holder.lock, holder.holders, holder.mode, holder.permit)
   return true
 end
 
--- The reply that has a "1" for each permit that is taken and a "0" for the rest. All refusals of a batch
--- use the same one, made at its end: one for each would make a crowd's batch quadratic.
-local permit_maps = {}
-local function permit_map(holder)
-  local reply = permit_maps[holder.holders]
-  if not reply then
-    reply = { 'refused', '', longer_ttl(holder.lock, holder.holders) }
-    permit_maps[holder.holders], afterwards = reply, afterwards or {}
-    afterwards[holder.holders] = function()
-      local taken = {}
-      for i = 1, permits_of(holder.mode) do
-        taken[i] = '0'
-      end
-      for _, member in ipairs(call('ZRANGE', holder.holders, 0, -1)) do
-        if string.sub(member, 1, 1) == '#' then
-          taken[string.sub(member, 2) + 1] = '1'
-        end
-      end
-      reply[2] = table.concat(taken)
-    end
-  end
-  return reply
-end
-
--- Acquire. If only its choice of permit was wrong, replies with the map of permits, so that the next try can hit.
+-- Acquire. If only its choice of permit was wrong, replies with some that are free, so that the next try can hit.
 function ops.a(line, k, a)
-  local holder = holder_at(k, a)
-  local expiry = now() + holder.ttl
-  if must_yield(line, ARGV[a + 4], holder.mode) or not is_open(holder) then
-    return refuse(holder.lock, holder.holders)
-  elseif not is_permit_taken(holder) then
-    return add_holder(holder, expiry)
-  elseif not has_room(holder.lock, holder.holders, holder.mode) then
-    return refuse(holder.lock, holder.holders)
+  local holder, ticket = holder_at(k, a), ARGV[a + 4]
+  local lock, holders, mode, expiry = holder.lock, holder.holders, holder.mode, now() + holder.ttl
+  if not is_open(holder) then
+    return refuse(lock, holders)
   end
-  return permit_map(holder)
+  local taken = permit_taken_until(holder)
+  local room = (taken or contended) and room_among(holders, mode)
+  if room and (room < 1 or must_yield(line, ticket, mode, room, lock, holders)) then
+    return refusal(ttl_of_those_until(holders, taken))
+  elseif taken then
+    return refusal(ttl_of_those_until(holders, taken), free_permits(holders, mode, holder.permit))
+  end
+  add_holder(holder, expiry)
+  -- A waiter that had both a permit and a place would keep a second permit from the next.
+  if contended and holder.mark and ticket ~= '' and drop_place(line, ticket) then
+    wake_first_afterwards(line, ticket, lock, holders)
+  end
+  return YES
 end
 
 -- Renew.
@@ -97,7 +91,7 @@ end
 -- Repair.
 function ops.p(_, k, a)
   local holder = holder_at(k, a)
-  if is_barred(KEYS[k + 2], holder.value) or not is_open(holder) or is_permit_taken(holder) then
+  if is_barred(KEYS[k + 2], holder.value) or not is_open(holder) or permit_taken_until(holder) then
     return NO
   end
   return add_holder(holder, now() + holder.ttl)

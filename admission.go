@@ -1,0 +1,95 @@
+package redlock
+
+import (
+	"context"
+	"time"
+
+	"github.com/redlock/redlock/internal/gate"
+	"github.com/redlock/redlock/internal/script"
+)
+
+// A client with more callers than it can serve makes them wait here, before anything is sent for them. They
+// wait while too many requests are undecided, and while the keeper is behind with its renewals.
+
+// An admission is one caller's request for room among the undecided rounds.
+type admission struct {
+	class  gate.Class
+	weight int
+	key    *script.Key // one of those that it is for
+	// once says that the caller wants one try and no wait. It waits all the same for requests that are
+	// under way, but for one node timeout only for renewals, which may never catch up.
+	once bool
+}
+
+// isHeavy reports whether the caller has many long keys. Such callers take turns, and half of the room, so that
+// others need not wait behind them all.
+func (a *admission) isHeavy() bool { return a.weight > maxKeys }
+
+// admit waits for room, which the caller gives back with dismiss. It does so even if ctx has ended, if there is room
+// at once. Otherwise it calls queued with the reason, and waits for as long as the context that queued returns.
+func (d *dispatcher) admit(a *admission, queued func(reason error) context.Context) error {
+	if a.isHeavy() && !d.heavy.TryAcquire(1) {
+		if err := d.heavy.Acquire(queued(d.holdUp(a)), 1); err != nil {
+			return d.holdUp(a)
+		}
+	}
+	waiter := d.gate.Enter(a.class, min(a.weight, maxKeys))
+	if waiter == nil {
+		return nil
+	}
+	err := d.awaitAdmission(queued(d.holdUp(a)), a, waiter)
+	if err != nil {
+		if d.gate.Cancel(waiter); a.isHeavy() {
+			d.heavy.Release(1)
+		}
+	}
+	return err
+}
+
+func (d *dispatcher) awaitAdmission(ctx context.Context, a *admission, waiter *gate.Waiter) error {
+	var ticks <-chan time.Time
+	if a.once {
+		ticks = time.Tick(d.nodeTimeout)
+	}
+	for {
+		select {
+		case <-waiter.Admitted:
+			return nil
+		case <-ticks:
+			if d.gate.IsClosedTo(a.class) {
+				return d.holdUp(a)
+			}
+		case <-ctx.Done():
+			return d.holdUp(a)
+		case <-d.closing:
+			return ErrClosed
+		}
+	}
+}
+
+func (d *dispatcher) dismiss(a *admission) {
+	if d.gate.Leave(min(a.weight, maxKeys)); a.isHeavy() {
+		d.heavy.Release(1)
+	}
+}
+
+// holdUp says why a caller has no room. Nodes that fail keep the room full too.
+func (d *dispatcher) holdUp(a *admission) error {
+	switch {
+	case !d.reachesMajority(a.key):
+		return d.failingNodes(a.key)
+	case d.gate.IsClosedTo(a.class):
+		return tooManyLeases()
+	}
+	return tooManyRequests()
+}
+
+func (d *dispatcher) failingNodes(key *script.Key) error {
+	failure := &QuorumError{}
+	for _, n := range d.nodes {
+		if n.isFailing(key) {
+			failure.Nodes = append(failure.Nodes, &NodeError{Addr: n.addr, Err: errFailing})
+		}
+	}
+	return failure
+}

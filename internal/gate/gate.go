@@ -1,0 +1,129 @@
+// Package gate bounds the work that a client's callers have under way. Those that find no room wait, by class and
+// then in the order of their arrival. The package knows nothing of what the work is.
+package gate
+
+import (
+	"container/list"
+	"sync"
+)
+
+// A Class says how soon a caller is admitted. An earlier one always goes first.
+type Class uint8
+
+// The classes.
+const (
+	// Keeping is work that keeps what the caller has. The gate is never closed to it.
+	Keeping Class = iota
+	// Continuing is work of a caller that holds others up while it waits.
+	Continuing
+	// Starting is any other.
+	Starting
+	// Nobody is the class to which an open gate is closed.
+	Nobody
+)
+
+// A Gate has room for so much weight.
+type Gate struct {
+	room int
+
+	mu       sync.Mutex
+	admitted int               // the weight of those that have not left
+	burden   int               // the weight of work that did not ask; it does not count against Keeping
+	closedTo Class             // and to the later ones
+	queues   [Nobody]list.List // of *Waiter
+}
+
+// A Waiter is a caller that found no room.
+type Waiter struct {
+	// Admitted is closed once it has room.
+	Admitted chan struct{}
+
+	class   Class
+	weight  int
+	element *list.Element // nil once it is admitted
+}
+
+// New returns an open gate.
+func New(room int) *Gate { return &Gate{room: room, closedTo: Nobody} }
+
+// Enter admits a caller and returns nil, or else queues it. Whoever is admitted must call [Gate.Leave], and a
+// waiter that does not wait for that must call [Gate.Cancel].
+func (g *Gate) Enter(class Class, weight int) *Waiter {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	ahead := 0
+	for c := range class + 1 {
+		ahead += g.queues[c].Len()
+	}
+	if ahead == 0 && g.fitsLocked(class, weight) {
+		g.admitted += weight
+		return nil
+	}
+	w := &Waiter{Admitted: make(chan struct{}), class: class, weight: weight}
+	w.element = g.queues[class].PushBack(w)
+	return w
+}
+
+// Cancel ends a wait. In a race with the admission it wins, and gives the room back.
+func (g *Gate) Cancel(w *Waiter) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if w.element == nil {
+		g.admitted -= w.weight
+	} else {
+		g.queues[w.class].Remove(w.element)
+	}
+	g.admitLocked()
+}
+
+// Leave gives room back.
+func (g *Gate) Leave(weight int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.admitted -= weight
+	g.admitLocked()
+}
+
+// Burden adds the weight of work that may not wait, or takes it off again if it is negative.
+func (g *Gate) Burden(weight int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.burden += weight
+	g.admitLocked()
+}
+
+// CloseTo keeps out a class other than Keeping, and the later ones, until the next call.
+func (g *Gate) CloseTo(class Class) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.closedTo = class
+	g.admitLocked()
+}
+
+// IsClosedTo reports whether a class is kept out however much room there is.
+func (g *Gate) IsClosedTo(class Class) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return class >= g.closedTo
+}
+
+func (g *Gate) fitsLocked(class Class, weight int) bool {
+	if class != Keeping {
+		weight += g.burden
+	}
+	return class < g.closedTo && g.admitted+weight <= g.room
+}
+
+func (g *Gate) admitLocked() {
+	for class := range Nobody {
+		for queue := &g.queues[class]; queue.Len() > 0; {
+			w := queue.Front().Value.(*Waiter)
+			if !g.fitsLocked(class, w.weight) {
+				return
+			}
+			queue.Remove(w.element)
+			g.admitted, w.element = g.admitted+w.weight, nil
+			close(w.Admitted)
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package waitq
+
+import (
+	"math/bits"
+	"time"
+
+	"github.com/redlock/redlock/internal/script"
+)
+
+// When a key has more callers than it can serve, each would get its turn just before its deadline, and no work
+// would finish. So a waiter with less time left than its work needs is late, and lets the others pass.
+
+const (
+	// maxJobs bounds the needs that are remembered.
+	maxJobs = 1024
+	// Work that is not known yet is taken to need this part of its budget, up to mostGuessed.
+	guessedPart, mostGuessed = 10, time.Second
+)
+
+// Limits are when a waiter's time runs out. A zero time is none.
+type Limits struct {
+	GiveUpAt time.Time     // the end of the wait alone
+	Deadline time.Time     // the end of the wait and of the work after it
+	Budget   time.Duration // from the start of the call to the deadline
+}
+
+// A job stands for the calls that probably do the same work: those on one key whose budgets are alike.
+type job struct {
+	key       string
+	magnitude int
+}
+
+func jobOf(key *script.Key, budget time.Duration) job {
+	return job{key.Name, bits.Len64(uint64(budget))}
+}
+
+// SetLimits prepares a waiter that has to wait.
+func (ls *Lines) SetLimits(p *Place, limits Limits) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if p.limits = limits; p.changed == nil {
+		p.changed = make(chan struct{}, 1)
+	}
+}
+
+// An Ending is how the work under a lease with a deadline ended.
+type Ending uint8
+
+// The endings.
+const (
+	InTime   Ending = iota
+	CutShort        // by the deadline
+	Unbound         // the deadline was only meant for the wait
+)
+
+// Held learns from a lease how much time its job needs: a little more than the longest of late.
+func (ls *Lines) Held(key *script.Key, budget, held time.Duration, ending Ending) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	job := jobOf(key, budget)
+	need, known := ls.needs[job]
+	if !known && len(ls.needs) == maxJobs {
+		for other := range ls.needs {
+			delete(ls.needs, other)
+			break
+		}
+	}
+	switch ending {
+	case InTime:
+		need = max(held+held/4, need-need/8)
+	case CutShort:
+		need = max(2*held, ls.needLocked(key, budget))
+	case Unbound:
+		need = 0
+	}
+	ls.needs[job] = min(need, budget)
+}
+
+func (ls *Lines) needLocked(key *script.Key, budget time.Duration) time.Duration {
+	if need, known := ls.needs[jobOf(key, budget)]; known {
+		return need
+	}
+	return min(budget/guessedPart, mostGuessed)
+}
+
+// lateAtLocked is when a waiter becomes late, or zero if it never does. Taking the lock may take two round trips.
+func (ls *Lines) lateAtLocked(p *Place) time.Time {
+	if p.isLate || p.limits.Deadline.IsZero() {
+		return time.Time{}
+	}
+	return p.limits.Deadline.Add(-ls.needLocked(p.key, p.limits.Budget) - 2*ls.config.RoundTrip(p.key))
+}
+
+// isNearlyLateLocked reports whether a follower would be late before it was of use as a head.
+func (ls *Lines) isNearlyLateLocked(p *Place) bool {
+	lateAt := ls.lateAtLocked(p)
+	return !lateAt.IsZero() && lateAt.Sub(ls.config.Now()) < ls.needLocked(p.key, p.limits.Budget)/4+4*ls.config.RoundTrip(p.key)
+}
+
+// usefulLifeLocked is for how long a head's place should last: until a wake-up would no longer find it waiting
+// with that ticket. If it were left to take the place away itself, then in a crowd each wake-up would go to one
+// that was just leaving.
+func (ls *Lines) usefulLifeLocked(p *Place) time.Duration {
+	life := p.joinedFor
+	for _, end := range []time.Time{p.limits.GiveUpAt, ls.lateAtLocked(p)} {
+		if !end.IsZero() {
+			life = min(life, end.Sub(p.joinedAt)-ls.config.RoundTrip(p.key)*3/2)
+		}
+	}
+	return max(life, 0)
+}
+
+// makeLateLocked moves a waiter behind all who have time, here and on the nodes. The caller then chooses heads.
+func (ls *Lines) makeLateLocked(p *Place) {
+	p.line.removeLocked(p)
+	ls.lastArrival++
+	p.isLate, p.arrival = true, lastTicket-ls.lastArrival
+	p.line.insertLocked(p)
+}
+
+// StepAside makes a head late, unless it has just been woken.
+func (ls *Lines) StepAside(p *Place) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if !p.isHead || p.isLate || ls.isWokenLocked(p) {
+		return
+	}
+	ls.makeLateLocked(p)
+	ls.retireLocked(p)
+	ls.chooseHeadsLocked(p.line)
+	p.recheck = true
+}
