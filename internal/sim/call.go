@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"slices"
@@ -45,6 +46,7 @@ type call struct {
 	keyLeases []check.KeyLease // for each key; of those that it borrows, only the fence is set
 	lease     *redlock.Lease
 	err       error
+	entry     *list.Element // among its client's open leases, while it is one
 	// over is when, by the client's clock, it was seen to need its keys no longer.
 	over time.Time
 }
@@ -141,7 +143,7 @@ func (c *call) borrows(key string) bool { return c.outer != nil && c.outer.keyLe
 // begin records a lease that has just been returned.
 func (c *call) begin() {
 	w, now, fresh := c.client, c.client.now(), false
-	w.open, w.held = append(w.open, c), w.held+1
+	c.entry, w.held = w.open.PushBack(c), w.held+1
 	for i := range c.keyLeases {
 		h := &c.keyLeases[i]
 		h.From, h.To = now, now
@@ -188,11 +190,11 @@ func (c *call) checkFence(h *check.KeyLease) {
 // end records that the lease was valid until a time, unless it has ended already.
 func (c *call) end(at time.Duration) {
 	w := c.client
-	i := slices.Index(w.open, c)
-	if i < 0 {
+	if c.entry == nil {
 		return
 	}
-	w.open, w.held, c.over = slices.Delete(w.open, i, i+1), w.held-1, w.clock.mono()
+	w.open.Remove(c.entry)
+	c.entry, w.held, c.over = nil, w.held-1, w.clock.mono()
 	for i := range c.keyLeases {
 		h := &c.keyLeases[i]
 		if c.borrows(h.Key) {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"container/list"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -24,7 +25,7 @@ type client struct {
 	maxTTL time.Duration
 	clock  *clock
 	links  []*link
-	open   []*call // its leases
+	open   list.List // the calls that have a lease, oldest first
 
 	resumed  chan struct{} // nil unless it is paused
 	troubled time.Duration // the end of its last pause, or the last step of its clock
@@ -110,11 +111,19 @@ func (c *client) pause(d time.Duration, isSuspend bool) {
 	c.resumed = nil
 }
 
+// oldestLease returns nil if the client has none.
+func (c *client) oldestLease() *call {
+	if c.open.Len() == 0 {
+		return nil
+	}
+	return c.open.Front().Value.(*call)
+}
+
 // crash kills the client. Its leases count until their validity ends.
 func (c *client) crash() {
 	c.tracef("%v crashes", c)
-	for len(c.open) > 0 {
-		c.open[0].end(c.clock.trueTime(c.open[0].lease.Until()))
+	for call := c.oldestLease(); call != nil; call = c.oldestLease() {
+		call.end(c.clock.trueTime(call.lease.Until()))
 	}
 	c.dead = true
 	c.close()

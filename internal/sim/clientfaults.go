@@ -1,11 +1,9 @@
 package sim
 
-import "slices"
-
 // victim returns the index of a client of the workload, after waiting a little for it to hold a lease.
 func (w *world) victim() int {
 	i := w.IntN(len(w.clients))
-	for tries := 0; len(w.clients[i].open) == 0 && tries < 100; tries++ {
+	for tries := 0; w.clients[i].open.Len() == 0 && tries < 100; tries++ {
 		w.sleep(w.latency)
 	}
 	return i
@@ -43,8 +41,8 @@ func (w *world) stepClientClock() {
 // forceHeldKey is outside the assumptions: the holders whose values it bars are void.
 func (w *world) forceHeldKey() {
 	key := w.account()
-	if open := slices.Clone(w.clients[w.victim()].open); len(open) > 0 && !isFresh(open[0].keys[0]) {
-		key = open[0].keys[0]
+	if call := w.clients[w.victim()].oldestLease(); call != nil && !isFresh(call.keys[0]) {
+		key = call.keys[0]
 	}
 	_ = pick(w.random, w.clients...).forceRelease(key) // it may fail half way
 }

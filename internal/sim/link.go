@@ -199,9 +199,13 @@ func (c *conn) noteExposure() {
 type subscription struct {
 	*link
 	channel  string
-	messages chan message
+	messages []message     // on their way
+	sent     chan struct{} // says that there may be some
 	broken   chan struct{}
 }
+
+// mostMessages is about what fits in the 32 MB that Redis keeps for a subscriber.
+const mostMessages = 1 << 18
 
 type message struct {
 	text string
@@ -209,12 +213,13 @@ type message struct {
 }
 
 func (s *subscription) send(text string) {
-	if s.refused || s.strikes(max(s.lostRequest, s.lostReply)) {
+	if s.refused || s.strikes(max(s.lostRequest, s.lostReply)) || len(s.messages) == mostMessages {
 		return
 	}
+	s.messages = append(s.messages, message{text, s.now() + s.delay()})
 	select {
-	case s.messages <- message{text, s.now() + s.delay()}:
-	default: // Redis drops a subscriber that is far behind, too
+	case s.sent <- struct{}{}:
+	default:
 	}
 }
 
@@ -227,26 +232,30 @@ func (l *link) Subscribe(ctx context.Context, channel string, confirmed func(), 
 	if p == nil || l.refused || l.lostRequest == 1 || l.client.dead {
 		return errRefused
 	}
-	s := &subscription{l, channel, make(chan message, 64), make(chan struct{})}
+	s := &subscription{link: l, channel: channel, sent: make(chan struct{}, 1), broken: make(chan struct{})}
 	p.subscriptions = append(p.subscriptions, s)
 	defer func() {
 		p.subscriptions = slices.DeleteFunc(p.subscriptions, func(o *subscription) bool { return o == s })
 	}()
 
 	for confirmed(); ; {
-		var m message
+		var isOpen bool
 		l.outside(func() {
 			select {
-			case m = <-s.messages:
+			case _, isOpen = <-s.sent:
 			case <-s.broken:
 			case <-ctx.Done():
 			}
 		})
-		if m.text == "" {
+		if !isOpen {
 			return errReset
 		}
-		l.sleep(m.due - l.now())
-		l.client.awaitResume()
-		receive(m.text)
+		for len(s.messages) > 0 && ctx.Err() == nil {
+			m := s.messages[0]
+			s.messages = s.messages[1:]
+			l.sleep(m.due - l.now())
+			l.client.awaitResume()
+			receive(m.text)
+		}
 	}
 }
