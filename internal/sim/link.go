@@ -19,6 +19,7 @@ type link struct {
 	config redisnode.Config
 	weather
 	distance time.Duration // added to each message, and too little to count as a fault
+	requests int           // operations that the client has sent
 
 	troubled   time.Duration // when the last fault on it had its last effect
 	answered   time.Duration // when the last reply came
@@ -148,14 +149,17 @@ func (c *conn) roundTrip(request simredis.Request, limit time.Duration) (any, er
 		c.lastLate, c.troubled = max(c.lastLate, sent+travel), max(c.troubled, sent+travel)
 		c.spawn(nil, func() {
 			c.sleep(travel)
-			if c.process == c.node.process {
-				c.tracef("a request of %v, sent at %v, reaches %v", c.client, sent, c.node)
-				_, _ = c.run(request) // nobody waits for the reply
-			}
+			c.runLate(request, sent, c.node.enqueue(request))
 		})
 		return timeOut()
 	}
-	if c.sleep(travel); c.process != c.node.process {
+	c.sleep(travel)
+	wait := c.node.enqueue(request)
+	if c.now()+wait >= sent+limit {
+		c.spawn(nil, func() { c.runLate(request, sent, wait) })
+		return timeOut()
+	}
+	if !c.awaitTurn(wait) {
 		return nil, errReset
 	}
 	reply, err := c.run(request)
@@ -175,9 +179,26 @@ func (c *conn) roundTrip(request simredis.Request, limit time.Duration) (any, er
 	return reply, err
 }
 
+// awaitTurn waits for a busy node, and reports whether the process is still there.
+func (c *conn) awaitTurn(wait time.Duration) bool {
+	if wait > 0 {
+		c.sleep(wait)
+	}
+	return c.process == c.node.process
+}
+
+// runLate runs a request that has timed out.
+func (c *conn) runLate(request simredis.Request, sent, wait time.Duration) {
+	if c.awaitTurn(wait) {
+		c.tracef("a request of %v, sent at %v, reaches %v", c.client, sent, c.node)
+		_, _ = c.run(request) // nobody waits for the reply
+	}
+}
+
 func (c *conn) run(request simredis.Request) (any, error) {
 	c.node.meet(c.link)
 	c.scripts++
+	c.operations += request.Operations()
 	c.mix(int64(c.now()) + int64(len(request.Args)))
 	reply, err := c.engine.Eval(&c.process.Server, request)
 	if err != nil {

@@ -20,6 +20,8 @@ type node struct {
 	narrow  bool          // it is a 32-bit machine
 	// frozenUntil is when it next runs anything.
 	frozenUntil time.Duration
+	// service is how long it takes for each operation, and busyUntil is when it will have run those that have come.
+	service, busyUntil time.Duration
 	// era rises with each change that may cost it its vote for a quarantine, and troubled is the end of the last
 	// fault that costs none.
 	era      int
@@ -50,6 +52,12 @@ func (n *node) String() string { return fmt.Sprintf("node %d", n.index) }
 func (n *node) skew() time.Duration { return n.offset + scale(n.now(), n.rate-1) }
 
 func (n *node) wall() int64 { return dawn + (n.now() + n.skew()).Microseconds() }
+
+// enqueue returns how long it is until a script that arrives now has run. A node runs one at a time.
+func (n *node) enqueue(request simredis.Request) time.Duration {
+	n.busyUntil = max(n.busyUntil, n.now()) + time.Duration(request.Operations())*n.service
+	return n.busyUntil - n.now()
+}
 
 func (w *world) hexID() string {
 	return fmt.Sprintf("%016x%016x%08x", w.Uint64(), w.Uint64(), w.Uint32())

@@ -34,15 +34,18 @@ func (w *world) hire() *client {
 	return c
 }
 
-// scriptsPerCollection keeps the garbage to some megabytes.
-const scriptsPerCollection = 1500
+// These keep the garbage to some megabytes, whether batches are small or large.
+const (
+	scriptsPerCollection = 1500
+	operationsPerScript  = 10 // that leave about as much as a script does
+)
 
 // tick follows the drift of the clients' clocks, and has the garbage collected at moments that repeat.
 func (w *world) tick() {
 	for collected := 0; !w.stopped; w.sleep(20 * ms) {
 		w.noteClientClocks()
-		if w.options.Collect != nil && w.scripts > collected+scriptsPerCollection {
-			collected = w.scripts
+		if work := w.scripts + w.operations/operationsPerScript; w.options.Collect != nil && work > collected+scriptsPerCollection {
+			collected = work
 			w.outside(synctest.Wait)
 			w.options.Collect()
 		}

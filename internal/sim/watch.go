@@ -20,6 +20,7 @@ type watchedLink struct {
 func (w *watchedLink) Exchange(ops []*script.Op, answers []redisnode.Answer, deadline time.Time) (bool, error) {
 	l := w.link
 	l.mu.Lock()
+	l.requests += len(ops)
 	for _, op := range ops {
 		l.watchRequest(op)
 	}

@@ -41,6 +41,7 @@ type world struct {
 	stopped             bool
 	acquisitions        int
 	scripts             int // that have run
+	operations          int // in those
 	held                int // leases
 	lingerers           int // how many of the next leases are to be held for long
 	uniques             int // names given out

@@ -52,6 +52,9 @@ func NewRequest(command []any) Request {
 // Identifies reports whether a request of the lock's script asks for the server's identity.
 func (r Request) Identifies() bool { return r.Args[r.Keys+3][0] != '0' }
 
+// Operations returns how many a request of the lock's script has.
+func (r Request) Operations() int { return len(r.Args[r.Keys]) / 3 }
+
 func format(arg any) string {
 	switch arg := arg.(type) {
 	case *string:
@@ -134,6 +137,7 @@ func (e *Engine) pcall(state *lua.LState) int {
 	if command == nil {
 		return push(state, e.tagged("err", "ERR the simulated server lacks "+name))
 	}
+	e.server.Commands++
 	e.args = e.args[:0]
 	for i, top := 2, state.GetTop(); i <= top; i++ {
 		switch arg := state.Get(i).(type) {

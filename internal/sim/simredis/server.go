@@ -23,6 +23,8 @@ type Server struct {
 	Publish func(channel, message string)
 	OnAdd   func(key, member string)
 	Data    Data
+	// Commands counts those that scripts have called.
+	Commands int
 
 	micros int64 // the clock, as the running script sees it
 }
