@@ -21,6 +21,8 @@ type plan struct {
 	think    time.Duration // a worker's mean rest between jobs
 	bursty   bool          // a client's workers start their jobs together
 	longHold float64       // the chance that a lease is held for about a TTL
+	deadline float64       // the chance that a call's context has one
+	crowded  bool          // many workers share one large semaphore, and keep it full
 	jobs     []*job        // to draw from, with repeats
 	faults   []*fault
 }
@@ -41,11 +43,21 @@ func drawPlan(r random, only []string) plan {
 	nearTheMargin := scale(p.maxTTL-p.timeout, 0.4) // either way
 	p.skew = pick(r, 0, ms, p.maxTTL/8, nearTheMargin, time.Hour)
 	p.duration = r.between(3*time.Second, 8*time.Second)
+	if p.deadline = 0.04; r.chance(0.15) {
+		p.deadline = 0.8
+	}
+	if p.crowded = r.chance(0.1); p.crowded {
+		p.workerCount = 24
+		p.permits = p.clientCount * p.workerCount / pick(r, 3, 4, 6)
+	}
 	p.think = p.duration * time.Duration(p.clientCount*p.workerCount) / quota
 	for i := range jobs {
 		p.jobs = append(p.jobs, slices.Repeat([]*job{&jobs[i]}, jobs[i].weight*pick(r, 0, 1, 1, 3))...)
 	}
 	p.jobs = append(p.jobs, &jobs[0])
+	if p.crowded {
+		p.jobs = append(p.jobs, slices.Repeat([]*job{&crowdJob}, len(p.jobs))...)
+	}
 
 	density := pick(r, 0.15, 0.3, 0.6)
 	for i := range faults {
@@ -66,6 +78,7 @@ func (p plan) String() string {
 		names = append(names, f.name)
 	}
 	return fmt.Sprintf("%d nodes, %d clients of %d workers, %d accounts, %d permits, TTL %v, MaxTTL %v, node timeout %v, "+
-		"drift %v, quarantine %t, latency %v, skew %v, faults %v", p.nodeCount, p.clientCount, p.workerCount, p.accountCount,
-		p.permits, p.ttl, p.maxTTL, p.timeout, p.drift, !p.durable, p.latency, p.skew, names)
+		"drift %v, quarantine %t, latency %v, skew %v, deadlines on %v of calls, faults %v",
+		p.nodeCount, p.clientCount, p.workerCount, p.accountCount,
+		p.permits, p.ttl, p.maxTTL, p.timeout, p.drift, !p.durable, p.latency, p.skew, p.deadline, names)
 }

@@ -28,6 +28,9 @@ var jobs = []job{
 	{4, (*client).takeFreshKey},
 }
 
+// crowdJob is half of what a crowded seed does.
+var crowdJob = job{run: func(c *client) { c.use(semaphore, vaultNames[0]) }}
+
 // mostAcquisitions ends the workload of a seed whose faults go on for long.
 const mostAcquisitions = 3 * quota
 
@@ -100,9 +103,9 @@ func (c *client) drawRequest(kind kind, keys ...string) request {
 // use takes a lock, and works under it.
 func (c *client) use(kind kind, keys ...string) {
 	ctx := c.ctx
-	if c.chance(0.04) {
+	if c.chance(c.deadline) {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, c.between(0, pick(c.random, 4*c.latency, c.ttl)))
+		ctx, cancel = context.WithTimeout(ctx, c.between(0, pick(c.random, 4*c.latency, 40*c.latency, c.ttl)))
 		defer cancel()
 	}
 	if call := c.acquire(ctx, c.drawRequest(kind, keys...)); call.err == nil {
@@ -119,6 +122,8 @@ func (c *call) work() {
 		c.hold(w.between(0, 2*c.ttl))
 	case w.chance(0.02):
 		_ = c.extend() // the lease's end shows the outcome
+	case w.crowded && c.kind == semaphore:
+		c.hold(w.between(0, 4*w.think)) // longer than the rests, so that the permits run out
 	default:
 		w.sleep(w.between(0, 2*w.latency))
 	}
