@@ -158,6 +158,7 @@ func TestCommandsAreLikeRedis(t *testing.T) {
 		"PTTL $k", "PEXPIRE $k $ttl", "PEXPIREAT $k $at", "PUBLISH $k $m", "TIME", "SADD $k $m", "SISMEMBER $k $m",
 		"ZADD $k $score $m", "ZADD $k $score $m", "ZADD $k $score $m", "ZCARD $k", "ZSCORE $k $m", "ZREM $k $m $m", "ZRANGE $k $rank $rank",
 		"ZRANGE $k $rank $rank WITHSCORES", "ZREMRANGEBYSCORE $k $bound $bound", "ZADD lex 0 $m", "ZREMRANGEBYLEX lex $lex $lex",
+		"ZADD $k $score $m $score $m", "ZRANGE $k $bound $bound BYSCORE",
 	}
 	untested := maps.Clone(commands)
 	delete(untested, "INFO") // only its fields are alike, which the script reads

@@ -74,11 +74,22 @@ func (c call) sismember() lua.LValue {
 }
 
 func (c call) zadd() lua.LValue {
-	score, ok := parseNumber(c.args[1])
-	if !ok {
-		return c.fail("ERR value is not a valid float")
+	var members []Member
+	for pair := range slices.Chunk(c.args[1:], 2) {
+		score, ok := parseNumber(pair[0])
+		if !ok {
+			return c.fail("ERR value is not a valid float")
+		}
+		members = append(members, Member{pair[1], score})
 	}
-	return c.add(SortedSet, Member{c.args[2], score})
+	before, failure := c.members(SortedSet)
+	if failure != nil {
+		return failure
+	}
+	for _, m := range members {
+		c.add(SortedSet, m)
+	}
+	return integer(len(c.Data[c.args[0]].Members) - len(before))
 }
 
 func (c call) zcard() lua.LValue {
@@ -101,6 +112,9 @@ func (c call) zscore() lua.LValue {
 }
 
 func (c call) zrange() lua.LValue {
+	if c.args[len(c.args)-1] == "BYSCORE" {
+		return c.zrangeByScore()
+	}
 	first, firstErr := strconv.Atoi(c.args[1])
 	last, lastErr := strconv.Atoi(c.args[2])
 	if firstErr != nil || lastErr != nil {
@@ -131,13 +145,40 @@ func (c call) zrem() lua.LValue {
 	return c.remove(func(m Member) bool { return slices.Contains(c.args[1:], m.Name) })
 }
 
-func (c call) zremrangebyscore() lua.LValue {
+// scoreRange returns a test for the command's range of scores, or else the reply for a bad one.
+func (c call) scoreRange() (func(Member) bool, lua.LValue) {
 	least, leastOK := parseNumber(c.args[1])
 	most, mostOK := parseNumber(c.args[2])
 	if !leastOK || !mostOK {
-		return c.fail("ERR min or max is not a float")
+		return nil, c.fail("ERR min or max is not a float")
 	}
-	return c.remove(func(m Member) bool { return least <= m.Score && m.Score <= most })
+	return func(m Member) bool { return least <= m.Score && m.Score <= most }, nil
+}
+
+func (c call) zrangeByScore() lua.LValue {
+	inRange, failure := c.scoreRange()
+	if failure != nil {
+		return failure
+	}
+	members, failure := c.members(SortedSet)
+	if failure != nil {
+		return failure
+	}
+	reply := c.engine.state.CreateTable(0, 0)
+	for _, m := range members {
+		if inRange(m) {
+			reply.Append(lua.LString(m.Name))
+		}
+	}
+	return reply
+}
+
+func (c call) zremrangebyscore() lua.LValue {
+	inRange, failure := c.scoreRange()
+	if failure != nil {
+		return failure
+	}
+	return c.remove(inRange)
 }
 
 func (c call) zremrangebylex() lua.LValue {
