@@ -2,6 +2,8 @@ package main
 
 import (
 	"encoding/xml"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,13 +16,19 @@ import (
 var tinyPlan = plan{
 	rounds: 1, turn: 30 * time.Millisecond, think: 5 * time.Millisecond, ttl: 3 * time.Second, crowd: 32,
 	hang: 300 * time.Millisecond, waiters: 10, leases: 10, leaseTTL: 150 * time.Millisecond,
+	crowds: crowdPlan{
+		patience:   3 * time.Second,
+		semaphores: []semaphoreCase{{4, 8, 2}}, permitHold: 5 * time.Millisecond,
+		loads: []float64{0.5, 2}, work: 5 * time.Millisecond, deadline: 20 * time.Millisecond,
+		readers: 2, readerClients: 1, keys: 2,
+	},
 }
 
 // The figures are not judged here: a loaded machine would make that a lottery.
 func TestEveryWorkloadRuns(t *testing.T) {
 	rig.NeedRedis(t)
 	var out strings.Builder
-	panels, err := run(tinyPlan, &out)
+	charts, err := run(tinyPlan, &out)
 	rig.Must(t, err)
 	wants := []string{"floor: PING", "ratio to the better redsync", "ratio to bsm/redislock", "rueidislock", "Semaphore", "p99 wait", "hung, to"}
 	for _, r := range tinyPlan.rows() {
@@ -37,13 +45,24 @@ func TestEveryWorkloadRuns(t *testing.T) {
 		Texts []string   `xml:"text"`
 	}
 	const bars = 2*5 + 2*4 + 3*4 + 4*4 + 4*3 + 3*3
-	if err := xml.Unmarshal(drawChart(panels), &chart); err != nil || len(chart.Bars) != 1+bars {
+	if err := xml.Unmarshal(drawChart(charts.panels), &chart); err != nil || len(chart.Bars) != 1+bars {
 		t.Errorf("the chart has %d rectangles, %v", len(chart.Bars), err)
 	}
 	for _, section := range []string{oneServer, oneCluster, fiveServers, network} {
 		if !slices.Contains(chart.Texts, section) {
 			t.Errorf("the chart lacks %q", section)
 		}
+	}
+
+	dir := t.TempDir()
+	rig.Must(t, charts.write(filepath.Join(dir, "performance.svg")))
+	svg, err := os.ReadFile(filepath.Join(dir, overloadFile))
+	rig.Must(t, err)
+	var overload struct {
+		Lines []struct{} `xml:"polyline"`
+	}
+	if err := xml.Unmarshal(svg, &overload); err != nil || len(overload.Lines) != 1+len(quorumLocks) {
+		t.Errorf("the chart of overload has %d lines, %v", len(overload.Lines), err)
 	}
 }
 
@@ -69,7 +88,7 @@ func TestRatiosAreAgainstEachRivalAtItsBest(t *testing.T) {
 }
 
 func TestOnlyMatchesWholePartsOfNames(t *testing.T) {
-	for only, want := range map[string]int{"five": 3, "five/1": 1, "cluster|hot": 3, "network/1ms": 4, "network/.*/single": 4, "fiv": 0} {
+	for only, want := range map[string]int{"five": 3, "five/1": 1, "cluster|hot": 3, "network/1ms": 4, "network/.*/single": 4, "crowd/readers": 3, "fiv": 0} {
 		p := fullPlan
 		p.only, _ = rowPattern(only)
 		if rows, err := p.chosenRows(); len(rows) != want || (err != nil) != (want == 0) {

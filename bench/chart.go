@@ -4,9 +4,33 @@ import (
 	"bytes"
 	"fmt"
 	"html"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
+
+// charts is what a run has to draw.
+type charts struct {
+	panels   []panel
+	overload *loadChart // nil unless its row ran
+}
+
+const overloadFile = "overload.svg"
+
+// write puts the panels at path, and the chart of overload beside it. It leaves alone the file of
+// a chart whose rows did not run.
+func (c *charts) write(path string) error {
+	if c.overload != nil {
+		if err := os.WriteFile(filepath.Join(filepath.Dir(path), overloadFile), c.overload.draw(), 0o644); err != nil {
+			return err
+		}
+	}
+	if len(c.panels) == 0 {
+		return nil
+	}
+	return os.WriteFile(path, drawChart(c.panels), 0o644)
+}
 
 // A panel is one comparison in the chart, on its own linear scale from zero.
 type panel struct {
@@ -45,10 +69,14 @@ func drawChart(panels []panel) []byte {
 			}
 		}
 	}
+	return svgDocument(columns*columnWidth, y+lineHeight, &body)
+}
+
+func svgDocument(width, height int, body *bytes.Buffer) []byte {
 	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="12">
 <rect width="100%%" height="100%%" fill="white"/>
 %s</svg>
-`, columns*columnWidth, y+lineHeight, &body)
+`, width, height, body)
 }
 
 // draw returns the y of the panel's last line.

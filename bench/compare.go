@@ -40,9 +40,8 @@ func enter(contenders []contender, turn func(contender) ([]float64, error)) (ent
 
 // compare prints the entrants' medians, and how many times better ours is than each rival at its best.
 func (b *bench) compare(metrics []metric, entrants []entrant) error {
-	entrants = slices.DeleteFunc(entrants, func(e entrant) bool { return b.contenders != nil && !b.contenders.MatchString(e.name) })
-	if len(entrants) == 0 {
-		return b.print([]string{b.row.heading() + " is skipped: none of its entrants matches -contenders."})
+	if entrants = b.chosen(entrants); len(entrants) == 0 {
+		return b.printSkipped()
 	}
 	samples, err := b.takeTurns(len(metrics), entrants)
 	if err != nil {
@@ -61,14 +60,26 @@ func (b *bench) compare(metrics []metric, entrants []entrant) error {
 			s := samples[i][m]
 			median := percentile(s, 50)
 			medians[i] = append(medians[i], median)
-			lines[i+1] = append(lines[i+1], fmt.Sprintf("%s (%s-%s)", figure(median), figure(slices.Min(s)), figure(slices.Max(s))))
+			lines[i+1] = append(lines[i+1], medianAndRange(s))
 			chart.bars = append(chart.bars, bar{e.name, median})
 		}
 		if metric.charted {
-			b.panels = append(b.panels, chart)
+			b.charts.panels = append(b.charts.panels, chart)
 		}
 	}
 	return b.print(append(lines, ratios(metrics, entrants, medians)...)...)
+}
+
+func (b *bench) chosen(entrants []entrant) []entrant {
+	return slices.DeleteFunc(entrants, func(e entrant) bool { return b.contenders != nil && !b.contenders.MatchString(e.name) })
+}
+
+func (b *bench) printSkipped() error {
+	return b.print([]string{b.row.heading() + " is skipped: none of its entrants matches -contenders."})
+}
+
+func medianAndRange(samples []float64) string {
+	return fmt.Sprintf("%s (%s-%s)", figure(percentile(samples, 50)), figure(slices.Min(samples)), figure(slices.Max(samples)))
 }
 
 // takeTurns gives each entrant a turn in every round, starting with another each time. It returns the

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"runtime/pprof"
 	"time"
@@ -34,7 +35,7 @@ func command() error {
 	flag.DurationVar(&p.think, "think", p.think, "a caller's mean pause between cycles, on the network")
 	flag.DurationVar(&p.ttl, "ttl", p.ttl, "redlock's TTL and MaxTTL; a run first waits this long for the quarantine to end")
 	list := flag.Bool("list", false, "list the rows, and run none")
-	chart := flag.String("chart", "", "write an SVG chart to this file")
+	chart := flag.String("chart", "", "write an SVG of bar charts to this file, and "+overloadFile+" beside it")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this file; pprof's -tagfocus contender=redlock picks one out")
 	flag.Parse()
 	switch {
@@ -46,10 +47,12 @@ func command() error {
 		return errors.New("-duration must be above 0, and -think 0 or more")
 	case p.ttl < time.Second:
 		return errors.New("-ttl must be 1s or more")
+	case filepath.Base(*chart) == overloadFile:
+		return errors.New("-chart needs another name: " + overloadFile + " is written beside it")
 	case *list:
 		rows, err := p.chosenRows()
 		for _, r := range rows {
-			fmt.Printf("%-24s %s: %s\n", r.name, r.section, r.title)
+			fmt.Printf("%-26s %s: %s\n", r.name, r.section, r.title)
 		}
 		return err
 	}
@@ -63,11 +66,11 @@ func command() error {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	panels, err := run(p, os.Stdout)
+	charts, err := run(p, os.Stdout)
 	if err != nil || *chart == "" {
 		return err
 	}
-	return os.WriteFile(*chart, drawChart(panels), 0o644)
+	return charts.write(*chart)
 }
 
 // rowPattern matches whole parts of a name, so that "five" does not also choose the network's rows.

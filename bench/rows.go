@@ -17,6 +17,7 @@ const (
 	oneCluster  = "A cluster of three masters"
 	fiveServers = "Five servers"
 	network     = "A network"
+	crowds      = "Crowds"
 )
 
 // rows lists all that a run can measure, in order.
@@ -49,14 +50,15 @@ func (p plan) rows() (rows []row) {
 		func(b *bench, n int) error { return b.closedLoop(far, n) }, p.crowd)
 	byCallers("etcd", "Three servers against three members of etcd", "", (*bench).againstEtcd, 1, 64)
 
-	return append(rows,
+	rows = append(rows,
 		row{"kinds", fiveServers, "kinds of lock, 64 callers", (*bench).otherKinds},
 		row{"hot", fiveServers, "one key, 16 workers", (*bench).hotKey},
 		row{"handover", fiveServers, "release to the next holder", (*bench).handover},
 		row{"waiters", fiveServers, "local waiters on one key", (*bench).localWaiters},
 		row{"leases", fiveServers, "leases held for three TTLs", (*bench).manyLeases},
-		row{"hung", fiveServers, "two of them hung, 64 callers", (*bench).hungNodes}, // last, as it leaves a backlog
 	)
+	rows = append(rows, crowdRows()...)
+	return append(rows, row{"hung", fiveServers, "two of them hung, 64 callers", (*bench).hungNodes}) // last, as it leaves a backlog
 }
 
 func (r row) heading() string { return fmt.Sprintf("%s: %s [%s]", r.section, r.title, r.name) }

@@ -27,11 +27,12 @@ type plan struct {
 	waiters  int           // and ten times as many
 	leases   int           // and ten times as many,
 	leaseTTL time.Duration // which have three times this TTL
+	crowds   crowdPlan
 }
 
 var fullPlan = plan{
 	rounds: 5, turn: 600 * time.Millisecond, think: 50 * time.Millisecond, ttl: 10 * time.Second, crowd: 512,
-	hang: time.Minute, waiters: 1000, leases: 10_000, leaseTTL: 10 * time.Second,
+	hang: time.Minute, waiters: 1000, leases: 10_000, leaseTTL: 10 * time.Second, crowds: fullCrowds,
 }
 
 func (p plan) chosenRows() ([]row, error) {
@@ -50,10 +51,10 @@ type bench struct {
 	launched []*rig.Server // both
 	row      row           // the one under way
 	out      io.Writer
-	panels   []panel // for the chart
+	charts   charts
 }
 
-func run(p plan, out io.Writer) ([]panel, error) {
+func run(p plan, out io.Writer) (*charts, error) {
 	rows, err := p.chosenRows()
 	if err != nil {
 		return nil, err
@@ -88,7 +89,7 @@ func run(p plan, out io.Writer) ([]panel, error) {
 		}
 	}
 	fmt.Fprintf(out, "\nThe run took %v.\n", time.Since(start).Round(time.Second))
-	return b.panels, nil
+	return &b.charts, nil
 }
 
 // launch starts n servers for the length of the run.

@@ -59,9 +59,9 @@ func (b *bench) trafficOfWaiters(n int) (float64, error) {
 		})
 	}
 	time.Sleep(2 * b.turn) // for the head's back-off to level out
-	before, errBefore := sumInfo(b.servers, "Stats", "total_commands_processed")
+	before, errBefore := commandsRun(b.servers)
 	time.Sleep(10 * b.turn)
-	after, errAfter := sumInfo(b.servers, "Stats", "total_commands_processed")
+	after, errAfter := commandsRun(b.servers)
 	cancel()
 	return (after - before) / (10 * b.turn).Seconds(), errors.Join(errBefore, errAfter, waiters.Wait())
 }
