@@ -1,6 +1,8 @@
 package redlock
 
 import (
+	"context"
+	"errors"
 	"strconv"
 	"sync"
 	"testing"
@@ -61,33 +63,21 @@ func TestBoundsAHungNodeQueuesOnlySoMuch(t *testing.T) {
 
 func TestBoundsABurstOfRenewalsWaitsItsTurn(t *testing.T) {
 	onStage(t, func(s *stage) {
-		leases := make([]*Lease, maxQueued+maxRenewing)
-		for i := range leases {
-			leases[i] = s.acquire(strconv.Itoa(i))
-		}
-		synctest.Wait()
-		s.set(manner{delay: 200 * milli}, 0, 1, 2, 3, 4)
-		s.wallOffset.Store(int64(time.Second)) // after a suspend, all are due
-		time.Sleep(defaultTTL / 48)
+		leases := s.acquireMany(maxQueued + maxRenewing)
+		s.fallBehind(manner{delay: 200 * milli})
+		time.Sleep(100 * milli)
 		if got := s.sent(0, script.Renew); got != maxRenewing {
 			t.Errorf("%d renewals are under way, want the bound of %d", got, maxRenewing)
 		}
 		time.Sleep(defaultTTL)
-		for _, lease := range leases {
-			if err := lease.Err(); err != nil {
-				t.Fatal(err)
-			}
-		}
+		s.wantGood(leases...)
 	})
 }
 
 func TestBoundsRenewalsPassABacklog(t *testing.T) {
 	rig.Slow(t)
 	onStage(t, func(s *stage) {
-		leases := make([]*Lease, maxQueued)
-		for i := range leases {
-			leases[i] = s.acquire(strconv.Itoa(i))
-		}
+		leases := s.acquireMany(maxQueued)
 		short := s.acquire("short", WithTTL(2*time.Second))
 		synctest.Wait()
 		s.set(manner{perOp: milli / 2}, 0, 1, 2, 3, 4) // the releases will take twice that TTL
@@ -107,11 +97,7 @@ func TestBoundsRenewalsPassABacklog(t *testing.T) {
 func TestBoundsOnlySoManyReleasesAreKeptForRetry(t *testing.T) {
 	rig.Slow(t)
 	onStage(t, func(s *stage) {
-		leases := make([]*Lease, maxRetries+1)
-		for i := range leases {
-			leases[i] = s.acquire(strconv.Itoa(i))
-		}
-		synctest.Wait()
+		leases := s.acquireMany(maxRetries + 1)
 		s.set(manner{delay: 100 * milli, failure: errDown}, 4)
 		for _, lease := range leases {
 			s.is("Release", lease.Release(), nil)
@@ -123,5 +109,133 @@ func TestBoundsOnlySoManyReleasesAreKeptForRetry(t *testing.T) {
 		if got := s.sent(4, script.Release) - before; got != maxRetries {
 			t.Errorf("%d releases were kept, want %d", got, maxRetries)
 		}
+	})
+}
+
+func (s *stage) acquireMany(n int, opts ...LockOption) []*Lease {
+	s.t.Helper()
+	leases := make([]*Lease, n)
+	for i := range leases {
+		leases[i] = s.acquire(strconv.Itoa(i), opts...)
+	}
+	synctest.Wait()
+	return leases
+}
+
+func (s *stage) wantGood(leases ...*Lease) {
+	s.t.Helper()
+	for _, lease := range leases {
+		if err := lease.Err(); err != nil {
+			s.t.Fatal(err)
+		}
+	}
+}
+
+// fallBehind makes all of a client's leases due at once, as a suspend does.
+func (s *stage) fallBehind(m manner) {
+	s.set(m, 0, 1, 2, 3, 4)
+	s.wallOffset.Add(int64(2 * leapTolerance))
+	signal(s.keeper.kick)
+	synctest.Wait()
+}
+
+func TestBoundsWhatExpiresFirstIsRenewedFirst(t *testing.T) {
+	onStage(t, func(s *stage) {
+		leases := append(s.acquireMany(4*maxRenewing), s.acquire("short", WithTTL(2*time.Second)))
+		s.fallBehind(manner{delay: 600 * milli}) // for longer than the short lease lasts
+		time.Sleep(4 * time.Second)
+		s.wantGood(leases...)
+	})
+}
+
+func TestBoundsNewcomersWaitWhileRenewalsAreBehind(t *testing.T) {
+	onStage(t, func(s *stage) {
+		leases := s.acquireMany(6 * maxRenewing)
+		s.fallBehind(manner{delay: 400 * milli})
+		ctx := s.t.Context()
+		patient := rig.InBackground(func() error { _, err := s.Mutex("k").Acquire(ctx); return err })
+		synctest.Wait()
+
+		for _, key := range []string{"other", "k"} { // at the gate, and behind a head that is
+			start := time.Now()
+			_, err := s.Mutex(key, WithMaxWait(50*milli)).Acquire(ctx)
+			s.isOverloaded("a bounded wait", err)
+			s.at("it gave up", time.Now(), start.Sub(s.start)+50*milli)
+		}
+		hurried, cancel := context.WithTimeout(ctx, 50*milli)
+		defer cancel()
+		_, err := s.Mutex("other").Acquire(hurried)
+		s.isOverloaded("a wait with a deadline", err)
+		s.is("that wait", err, context.DeadlineExceeded)
+
+		extended := rig.InBackground(func() error { return leases[0].Extend(ctx) })
+		nested := rig.InBackground(func() error { _, err := s.Mutex("inner").Acquire(leases[1].Context()); return err })
+		_, err = s.Mutex("other").TryAcquire(ctx)
+		s.isOverloaded("one try", err)
+		if len(extended) == 0 || len(patient) > 0 {
+			t.Error("Extend has waited for the backlog, or a newcomer has not")
+		}
+		for _, done := range []<-chan error{extended, nested, patient} {
+			s.is("a caller that waited", <-done, nil)
+		}
+		s.wantGood(leases...)
+	})
+}
+
+func TestBoundsAClientTakesNoMoreLeasesThanItCanRenew(t *testing.T) {
+	rig.Slow(t)
+	onStage(t, func(s *stage) {
+		const callers = 12_000
+		s.set(manner{perOp: milli / 5}, 0, 1, 2, 3, 4) // enough for a third of them
+		var wg sync.WaitGroup
+		for i := range callers {
+			wg.Go(func() {
+				err := s.Mutex(strconv.Itoa(i), WithTTL(2*time.Second)).Do(s.t.Context(), func(context.Context) error {
+					time.Sleep(3 * time.Second)
+					return nil
+				})
+				if err != nil && !s.t.Failed() {
+					s.t.Error(err)
+				}
+			})
+		}
+		wg.Wait()
+	})
+}
+
+func TestBoundsAnOutageIsNotCalledAnOverload(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.acquireMany(3 * maxRenewing)
+		s.fallBehind(manner{delay: 500 * milli, failure: errDown})
+		time.Sleep(time.Second)
+		_, err := s.Mutex("k").TryAcquire(s.t.Context())
+		if failure, ok := errors.AsType[*QuorumError](err); !ok || len(failure.Nodes) < 3 {
+			t.Errorf("got %v, want the nodes' failures", err)
+		}
+	})
+}
+
+func TestBoundsAFloodOfReleasesHoldsNewcomersBack(t *testing.T) {
+	rig.Slow(t)
+	onStage(t, func(s *stage) {
+		leases := s.acquireMany(maxQueued)
+		s.set(manner{perOp: milli / 2}, 0, 1, 2, 3, 4) // the releases will take four node timeouts
+		for _, lease := range leases {
+			go lease.Release()
+		}
+		synctest.Wait()
+		_, err := s.Mutex("k").TryAcquire(s.t.Context())
+		s.isOverloaded("one try", err)
+		_, err = s.Mutex("k").Acquire(s.t.Context())
+		s.is("a wait", err, nil)
+	})
+}
+
+func TestBoundsCloseEndsAWaitForRoom(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.dispatcher.gate.Burden(maxInFlight)
+		time.AfterFunc(time.Second, func() { s.Close() })
+		_, err := s.Mutex("k").Acquire(s.t.Context())
+		s.is("the waiter", err, ErrClosed)
 	})
 }

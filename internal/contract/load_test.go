@@ -153,9 +153,7 @@ func TestSheerLoadQueuesCallersAndStarvesNoRenewal(t *testing.T) {
 	rig.Slow(t)
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	client := bed.Client()
-	// With this many goroutines runnable, Go's scheduler alone can hold a renewal up for seconds under
-	// the race detector. TestBoundsRenewalsPassABacklog shows, on a fake clock, that the queues do not.
-	lease := testbed.AcquireIn(t.Context(), t, client.Mutex("held", redlock.WithTTL(10*time.Second)))
+	lease := testbed.AcquireIn(t.Context(), t, client.Mutex("held", redlock.WithTTL(2*time.Second)))
 
 	const callers = 10_000 // more than a node's queue holds
 	for until := lease.Until(); !lease.Until().After(until); {
