@@ -217,60 +217,56 @@ func (a *attempt) runForAnyPermit(ctx context.Context) ([]*grant, error) {
 	if a.place == nil || a.permit < 0 {
 		a.permit = pick(permits)
 	}
-	var tried, free []int
-	for {
+	for tried := []int(nil); ; {
 		a.stoppedBy = nil
 		grants, err := a.run(ctx)
 		tried = append(tried, a.permit)
 		if a.stoppedBy == nil || len(tried) == maxPermitTries {
 			return grants, err
 		}
-		if free = freePermits(a.stoppedBy.snapshot(), permits, tried, free); len(free) == 0 {
+		free := freePermits(a.stoppedBy.snapshot(), permits, tried)
+		if len(free) == 0 {
 			return grants, err
 		}
 		a.permit, a.class = free[pick(len(free))], min(a.class, gate.Continuing)
 	}
 }
 
-// freePermits returns the untried permits that the most nodes say are free, if a majority might still grant
-// them. Among those it prefers the ones that were free before, since a permit that has just been freed has
-// probably been promised to a waiter.
-func freePermits(s snapshot, permits int, tried, before []int) (best []int) {
+// freePermits returns the untried permits that the most nodes have offered, if a majority might still grant them.
+// Among equals it keeps to one node's offers, since that node has offered other ones to the rest of its batch.
+func freePermits(s snapshot, permits int, tried []int) (best []int) {
 	if s.verdict != refused || s.details == nil {
 		return nil
 	}
-	type count struct{ offers, possible int16 }
-	counts := make([]count, permits)
-	unknown := 0 // nodes that may grant a permit without having offered it
+	offers := make([][]int, len(s.votes))
+	var open nodeSet // may grant a permit that they have not offered
 	for node, v := range s.votes {
-		free, all := s.details[node].FreePermits()
-		isOpen := v.kind == pending || v.kind == yes || v.kind == no && !all
-		if isOpen {
-			unknown++
+		all := v.kind != pending && v.kind != yes
+		if v.kind == no {
+			offers[node], all = s.details[node].FreePermits()
 		}
-		for _, permit := range free {
-			if v.kind != no || permit < 0 || permit >= permits {
-				break
-			}
-			if counts[permit].offers++; !isOpen {
-				counts[permit].possible++
-			}
+		if !all {
+			open |= only(node)
 		}
 	}
-	highest := 0
-	for permit, c := range counts {
-		if c.offers == 0 || int(c.possible)+unknown < majority(len(s.votes)) || slices.Contains(tried, permit) {
-			continue
-		}
-		score := 2 * int(c.offers)
-		if _, wasFree := slices.BinarySearch(before, permit); wasFree {
-			score++
-		}
-		if score > highest {
-			highest, best = score, best[:0]
-		}
-		if score == highest {
-			best = append(best, permit)
+	most, from := 0, 0
+	for node, offered := range offers {
+		for _, permit := range offered {
+			var by nodeSet
+			for other := range offers {
+				if slices.Contains(offers[other], permit) {
+					by |= only(other)
+				}
+			}
+			if permit < 0 || permit >= permits || (by|open).size() < majority(len(s.votes)) || slices.Contains(tried, permit) {
+				continue
+			}
+			if by.size() > most {
+				most, from, best = by.size(), node, best[:0]
+			}
+			if by.size() == most && node == from {
+				best = append(best, permit)
+			}
 		}
 	}
 	return best

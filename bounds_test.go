@@ -141,8 +141,8 @@ func (s *stage) fallBehind(m manner) {
 
 func TestBoundsWhatExpiresFirstIsRenewedFirst(t *testing.T) {
 	onStage(t, func(s *stage) {
-		leases := append(s.acquireMany(4*maxRenewing), s.acquire("short", WithTTL(2*time.Second)))
-		s.fallBehind(manner{delay: 600 * milli}) // for longer than the short lease lasts
+		leases := append(s.acquireMany(7*maxRenewing), s.acquire("short", WithTTL(2*time.Second)))
+		s.fallBehind(manner{delay: 400 * milli}) // for longer than the short lease lasts
 		time.Sleep(4 * time.Second)
 		s.wantGood(leases...)
 	})

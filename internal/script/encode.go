@@ -27,9 +27,11 @@ func (e *Encoder) Command(ops []*Op, id Identification) []any {
 	for _, op := range ops {
 		e.keys = append(e.keys, &op.Args.Key.Line)
 	}
-	for _, op := range ops {
-		if op.Verb == Release && op.Args.Mode == Exclusive {
-			e.keys = append(e.keys, &op.Args.Key.barred)
+	for _, verb := range [...]Verb{Release, Renew} {
+		for _, op := range ops {
+			if op.Verb == verb && op.Args.Mode == Exclusive {
+				e.keys = append(e.keys, &op.Args.Key.barred)
+			}
 		}
 	}
 	watched, plain := len(e.keys), 0
@@ -37,7 +39,7 @@ func (e *Encoder) Command(ops []*Op, id Identification) []any {
 		keys, args := len(e.keys), len(e.args)
 		code := e.add(op)
 		e.plan = append(e.plan, code, '0'+byte(len(e.keys)-keys), '0'+byte(len(e.args)-args))
-		if plain == i && (code == byte(Acquire) || code == byte(Release)) && op.Args.Ticket == "" {
+		if plain == i && (code == byte(Renew) || (code == byte(Acquire) || code == byte(Release)) && op.Args.Ticket == "") {
 			plain++
 		}
 	}

@@ -73,11 +73,14 @@ func at[T any](list []any, i int) (value T) {
 	return value
 }
 
-// FreePermits returns some permits that are free, and whether those are all, after an Acquire that was
+// maxOffers bounds the work that a garbled reply can cause.
+const maxOffers = 16
+
+// FreePermits returns a few permits that are free, and whether it has no others to offer, after an Acquire that was
 // refused only because it chose one that is taken. After any other refusal, none is free.
 func (r Reply) FreePermits() (permits []int, all bool) {
 	list := at[[]any](r.detail, 0)
-	for i := 1; i < len(list); i++ {
+	for i := 1; i < min(len(list), maxOffers+1); i++ {
 		permits = append(permits, int(at[int64](list, i)))
 	}
 	return permits, len(list) == 0 || at[int64](list, 0) == 1

@@ -1,8 +1,8 @@
 -- Runs a batch in order, and replies with one entry for each operation, then the server's identity
 -- if it is asked for. KEYS starts with the line of each operation, and the barred set of each exclusive
--- release. ARGV starts with:
+-- release and then of each exclusive renewal. ARGV starts with:
 --   1  three characters for each operation: its code, and how many keys and arguments it takes
---   2  how many keys there are of those first two kinds
+--   2  how many keys there are of those kinds
 --   3  how many operations at the start are for plain.lua; none if the identity is asked for
 --   4  with spaces between them: 0 for no identity, 1 for the identity, or 2 to announce the client's MaxTTL
 --      as well; that MaxTTL; and the stem of companion keys

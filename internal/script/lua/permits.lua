@@ -11,28 +11,34 @@ local function ttl_of_those_until(holders, expiry)
   return ttls_by_expiry[name]
 end
 
-local OFFERS = 4 -- free permits for each caller, so that few choose the same
+local OFFERS = 4 -- free permits for each caller, so that those of different clients seldom choose the same
 
--- Returns a list that will have some free permits once the batch has run. It starts with 1 if it has all of
--- them, and otherwise with 0. All refusals of a batch share it: one for each would make a crowd's batch quadratic.
-local offers = {}
-local function free_permits(holders, mode, start)
-  local offer = offers[holders] or { list = { 0 }, wanted = 0 }
-  offer.wanted = offer.wanted + OFFERS
-  if not offers[holders] then
-    offers[holders], afterwards = offer, afterwards or {}
-    afterwards[holders] = function()
-      local list, permits, room = offer.list, capacity_of(mode), room_among(holders, mode)
-      for i = 1, permits do
-        if #list > math.min(offer.wanted, room) then
-          break
-        elseif not call('ZSCORE', holders, '#' .. (start + i) % permits) then
-          list[#list + 1] = (start + i) % permits
-        end
-      end
-      list[1] = offer.wanted >= room and 1 or 0
+-- Deals free permits to lists, as long as there are any. Each starts with 0 if it may lack some that its caller could have.
+local function deal(lists, holders, mode, start)
+  local permits, room, dealt = capacity_of(mode), room_among(holders, mode), 0
+  for i = start + 1, start + permits do
+    if dealt >= math.min(room, OFFERS * #lists) then
+      break
+    elseif not call('ZSCORE', holders, '#' .. i % permits) then
+      local list = lists[dealt % #lists + 1]
+      list[#list + 1], dealt = i % permits, dealt + 1
     end
   end
-  return offer.list
+  for _, list in ipairs(lists) do
+    list[1] = (#list == 1 or #list > room) and 1 or 0
+  end
+end
+
+-- Returns a list that will have some free permits once the batch has run. No two lists of a batch have the same one,
+-- so a crowd's next tries do not collide, and those for whom none is left go into the line.
+local lists_by_key = {}
+local function free_permits(holders, mode, start)
+  local lists = lists_by_key[holders] or {}
+  if #lists == 0 then
+    lists_by_key[holders], afterwards = lists, afterwards or {}
+    afterwards[holders] = function() deal(lists, holders, mode, start) end
+  end
+  lists[#lists + 1] = { 0 }
+  return lists[#lists]
 end
 

@@ -1,8 +1,8 @@
 -- The files of this folder are joined into one script, in the order that script.go lists.
 -- There is no "#!lua" line: with one, a server that is out of memory would refuse releases too.
 --
--- This part runs the acquires and releases of mutexes for as long as nothing is unusual, and most calls end in
--- it. It defines no function, since a script would do that anew on each call, at more than the cost of a lock.
+-- This part runs the acquires, renewals and releases of mutexes for as long as nothing is unusual, and most calls end
+-- in it. It defines no function, since a script would do that anew on each call, at more than the cost of a lock.
 -- It decides nothing by itself: at the first doubt it leaves that operation and the rest to
 -- batch.lua, which describes the arguments.
 
@@ -23,7 +23,15 @@ if watched_found == 0 and plain > 0 then
   local byte, tonumber, latest = string.byte, tonumber, nil
   for i = 1, plain do
     local lock, value = KEYS[k], ARGV[a]
-    if byte(plan, 3 * i - 2) == 82 then -- "R"
+    local code = byte(plan, 3 * i - 2)
+    if code == 78 then -- "N"
+      local ttl = ARGV[a + 1]
+      local left = not freed[lock] and try('GET', lock) == value and tonumber(try('PTTL', lock))
+      if not (left and (left >= ttl + 0 or try('PEXPIRE', lock, ttl) == 1)) then
+        break
+      end
+      replies[i], k, a = YES, k + 2, a + 2
+    elseif code == 82 then -- "R"
       if freed[lock] or try('GET', lock) ~= value then
         break
       end
