@@ -128,14 +128,8 @@ func (w *world) calm() {
 	if w.clocksMoved {
 		timeLimit += 30 * time.Second
 	}
-	done := make(chan struct{})
-	w.spawn(nil, func() {
-		w.outside(w.workers.Wait)
-		close(done)
-	})
-	deadline := w.now() + timeLimit + 10*time.Second
-	w.sleepUnless(deadline-w.now(), done, nil)
-	if w.expect(progress, w.now() < deadline, "callers still wait, long after the last fault"); w.now() >= deadline {
+	ended := w.await(&w.workers, timeLimit+10*time.Second)
+	if w.expect(progress, ended, "callers still wait, long after the last fault"); !ended {
 		return
 	}
 
@@ -151,7 +145,22 @@ func (w *world) calm() {
 		c := w.callOf(value)
 		return c != nil && c.client == newcomer
 	})
+	w.checkAllExpires()
+}
 
+// disperse ends the waits and holds that are left of a crowd, and checks that it leaves nothing behind.
+func (w *world) disperse() {
+	w.tracef("the crowd leaves")
+	w.stopped = true
+	close(w.stopping)
+	for _, c := range w.opened {
+		c.cancel()
+	}
+	w.expect(progress, w.await(&w.workers, 10*time.Second), "callers still wait, long after their contexts ended")
+	w.checkAllExpires()
+}
+
+func (w *world) checkAllExpires() {
 	w.sleep(scale(2*w.longestTTL+w.timeout+1200*ms, 1+w.drift))
 	w.checkLeftovers(func(key, _ string) bool {
 		return !strings.HasSuffix(key, "}fence") && !strings.HasSuffix(key, "}promoted") && !strings.HasSuffix(key, "}since")

@@ -43,21 +43,10 @@ func drawPlan(r random, only []string) plan {
 	nearTheMargin := scale(p.maxTTL-p.timeout, 0.4) // either way
 	p.skew = pick(r, 0, ms, p.maxTTL/8, nearTheMargin, time.Hour)
 	p.duration = r.between(3*time.Second, 8*time.Second)
-	if p.deadline = 0.04; r.chance(0.15) {
-		p.deadline = 0.8
-	}
-	if p.crowded = r.chance(0.1); p.crowded {
-		p.workerCount = 24
-		p.permits = p.clientCount * p.workerCount / pick(r, 3, 4, 6)
-	}
-	p.think = p.duration * time.Duration(p.clientCount*p.workerCount) / quota
 	for i := range jobs {
 		p.jobs = append(p.jobs, slices.Repeat([]*job{&jobs[i]}, jobs[i].weight*pick(r, 0, 1, 1, 3))...)
 	}
 	p.jobs = append(p.jobs, &jobs[0])
-	if p.crowded {
-		p.jobs = append(p.jobs, slices.Repeat([]*job{&crowdJob}, len(p.jobs))...)
-	}
 
 	density := pick(r, 0.15, 0.3, 0.6)
 	for i := range faults {
@@ -67,8 +56,30 @@ func drawPlan(r random, only []string) plan {
 			p.faults = append(p.faults, f)
 		}
 	}
+
+	if p.deadline = 0.04; r.chance(0.15) {
+		p.deadline = 0.8
+	}
+	if p.crowded = r.chance(0.1); p.crowded {
+		p.workerCount = 24
+		p.permits = p.clientCount * p.workerCount / pick(r, 3, 4, 6)
+		p.jobs = append(p.jobs, slices.Repeat([]*job{&crowdJob}, len(p.jobs))...)
+	}
+	p.think = p.duration * time.Duration(p.clientCount*p.workerCount) / quota
 	return p
 }
+
+// drawSoundPlan is for a crowd. It has no workload, and its clocks agree, so that the order of arrival is plain.
+// A crowd may change the plan until it opens a client.
+func drawSoundPlan(r random) plan {
+	return plan{
+		nodeCount: pick(r, 1, 3, 3, 5), latency: pick(r, 400*µs, ms, 2*ms, 4*ms), prefix: pick(r, "", "app:"),
+		ttl: 10 * time.Second, maxTTL: 10 * time.Second, timeout: time.Second, drift: 0.0001,
+	}
+}
+
+// roundTrips is how long so many take on a sound link, on average.
+func (p plan) roundTrips(n int) time.Duration { return time.Duration(n) * p.latency * 5 / 4 }
 
 func (p plan) quorum() int { return p.nodeCount/2 + 1 }
 

@@ -17,3 +17,20 @@ const (
 	knownErrors     check.Rule = "documented errors"
 	soundScript     check.Rule = "no script error"
 )
+
+// The rules of the crowds.
+const (
+	permitsInUse    check.Rule = "permits in use"
+	readersTogether check.Rule = "readers enter together"
+	constantWork    check.Rule = "constant work for a reader"
+	usefulWork      check.Rule = "useful work"
+	loneWaiterTries check.Rule = "a lone waiter tries"
+	soonestFirst    check.Rule = "soonest renewed first"
+	noLossToLoad    check.Rule = "no loss to load"
+	overloadIsNamed check.Rule = "overload is named"
+	boundedPolling  check.Rule = "bounded polling"
+	unrelatedLock   check.Rule = "unrelated lock unhindered"
+	promptHandOver  check.Rule = "prompt hand-over"
+	nobodyHeldUp    check.Rule = "hopeless waiter blocks nobody"
+	writerNotPassed check.Rule = "writer not passed"
+)

@@ -14,7 +14,7 @@ import (
 
 // Options say how to run a seed.
 type Options struct {
-	// Only names the faults to strike with. If it is empty, the seed draws its own.
+	// Only names the faults to strike with, or else the crowds to choose from. If it is empty, the seed decides.
 	Only  []string
 	Trace io.Writer // nil for none
 	// Limit ends the workload early, at so many acquisitions, unless it is 0.
@@ -41,12 +41,19 @@ func Run(engine *simredis.Engine, seed uint64, options Options) Result {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.plan = drawPlan(w.random, options.Only)
-	w.tracef("seed %d: %v", seed, w.plan)
-
-	w.start()
-	w.storm()
-	w.calm()
+	if w.crowd = crowdOf(seed, options.Only); w.crowd != nil {
+		w.plan = drawSoundPlan(w.random)
+		w.tracef("seed %d: the crowd %s", seed, w.crowd.name)
+		w.start()
+		w.crowd.run(w)
+		w.disperse()
+	} else {
+		w.plan = drawPlan(w.random, options.Only)
+		w.tracef("seed %d: %v", seed, w.plan)
+		w.start()
+		w.storm()
+		w.calm()
+	}
 	w.shutDown()
 
 	w.history.Judge(w.report)

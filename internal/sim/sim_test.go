@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -31,4 +32,28 @@ func TestSeeds(t *testing.T) {
 		totals.Add(result.Totals)
 	}
 	t.Log("\n" + totals.Markdown())
+}
+
+// TestCrowds leaves to the command those that need thousands of callers.
+func TestCrowds(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the crowds take some seconds")
+	}
+	const seed = 17 // it draws one node, since the Lua of each is slow under the race detector
+	engine := simredis.NewEngine()
+	for _, name := range sim.CrowdNames() {
+		if slices.Contains([]string{"short-lease", "overload", "many-keys"}, name) {
+			continue
+		}
+		t.Run(name, func(t *testing.T) {
+			var result sim.Result
+			synctest.Test(t, func(*testing.T) { result = sim.Run(engine, seed, sim.Options{Only: []string{name}}) })
+			for _, v := range result.Violations[:min(len(result.Violations), 5)] {
+				t.Errorf("%v\nThis build lacks the overlay, so the seed may not repeat exactly. Try: %s -only %s", v, sim.ReplayCommand(seed), name)
+			}
+			if result.Totals.InCrowds() == 0 {
+				t.Error("the crowd made no acquisition")
+			}
+		})
+	}
 }

@@ -17,6 +17,8 @@ const (
 	outcomes      = "Count"
 	seedsByNodes  = "Seeds"
 	byNodes       = "Their acquisitions"
+	seedsByCrowd  = "Runs"
+	byCrowd       = "Acquisitions in them"
 	strikes       = "Strikes"
 	strikesOnHeld = "While a lease was held"
 	applied       = "Applied"
@@ -50,6 +52,9 @@ func (t Totals) sum(column string) (sum int64) {
 // Acquisitions counts the leases that came from the nodes. A re-entry is not one.
 func (t Totals) Acquisitions() int64 { return t.sum(kinds) }
 
+// InCrowds counts those of the acquisitions that crowds made, with no faults.
+func (t Totals) InCrowds() int64 { return t.sum(byCrowd) }
+
 // Violations counts the breaches of any rule that were not exempt.
 func (t Totals) Violations() int64 { return t.sum(violated) }
 
@@ -57,6 +62,10 @@ func (w *world) sumUp() {
 	t, nodes := w.totals, strconv.Itoa(w.nodeCount)
 	t.add(seedsByNodes, nodes, 1)
 	t.add(byNodes, nodes, int64(w.acquisitions))
+	if w.crowd != nil {
+		t.add(seedsByCrowd, w.crowd.name, 1)
+		t.add(byCrowd, w.crowd.name, int64(w.acquisitions))
+	}
 	t.add(outcomes, "Script calls", int64(w.scripts))
 	t.add(outcomes, "Virtual seconds", int64(w.now().Seconds()))
 	for rule, n := range w.report.Applied {
@@ -71,7 +80,7 @@ func (w *world) sumUp() {
 // Markdown returns the totals as tables.
 func (t Totals) Markdown() string {
 	return t.table("Lock", kinds) + fmt.Sprintf("| In all | %d |\n\n", t.Acquisitions()) + strings.Join([]string{
-		t.table("Nodes", seedsByNodes, byNodes), t.table("Outcome", outcomes),
+		t.table("Nodes", seedsByNodes, byNodes), t.table("Crowd", seedsByCrowd, byCrowd), t.table("Outcome", outcomes),
 		t.table("Fault", strikes, strikesOnHeld), t.table("Check", applied, exempted, violated),
 	}, "\n")
 }

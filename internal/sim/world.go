@@ -21,6 +21,7 @@ var dawn = time.Date(2027, time.March, 1, 0, 0, 0, 0, time.UTC).UnixMicro()
 // A world is one run. Its times are true ones, since the start, unless they are said to be a client's.
 type world struct {
 	plan
+	crowd   *crowd // nil in a run with a workload and faults
 	options Options
 	epoch   time.Time
 
@@ -98,6 +99,17 @@ func (w *world) spawn(group *sync.WaitGroup, run func()) {
 			group.Done()
 		}
 	})
+}
+
+// await reports whether a group ends within a time.
+func (w *world) await(group *sync.WaitGroup, limit time.Duration) bool {
+	done, deadline := make(chan struct{}), w.now()+limit
+	w.spawn(nil, func() {
+		w.outside(group.Wait)
+		close(done)
+	})
+	w.sleepUnless(limit, done, nil)
+	return w.now() < deadline
 }
 
 func (w *world) tracing() bool { return w.options.Trace != nil }

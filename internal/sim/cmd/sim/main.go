@@ -21,6 +21,7 @@ const usage = `usage: go run ./internal/sim/cmd/sim <command> [flags]
   breaks   plant each known break in a copy of the library, and show which checks catch it
   totals   add up the files that run has kept with -state
   faults   list the faults
+  crowds   list the crowds
 
 For the flags of one: <command> -h`
 
@@ -51,14 +52,14 @@ func dispatch(args []string) error {
 	var s settings
 	flags := flag.NewFlagSet(args[0], flag.ExitOnError)
 	flags.Uint64Var(&s.seed, "seed", 1, "the seed, or the first of them")
-	flags.StringVar(&s.only, "only", "", "strike with these faults alone, separated by commas")
+	flags.StringVar(&s.only, "only", "", "strike with these faults alone, or run these crowds alone, separated by commas")
 	flags.StringVar(&s.planted, "break", "", "plant this break")
 	flags.IntVar(&s.workers, "workers", runtime.NumCPU(), "how many seeds run at once")
 	var command func(settings) error
 	switch args[0] {
 	case "run":
 		command = run
-		flags.Int64Var(&s.acquisitions, "acquisitions", 100_000, "how many to make, those in the state included")
+		flags.Int64Var(&s.acquisitions, "acquisitions", 100_000, "how many to make, those in the state included; crowds count only with -only")
 		flags.Uint64Var(&s.twice, "twice", 0, "run one seed in so many twice, and compare")
 		flags.StringVar(&s.state, "state", "", "keep the totals and the next seed in this file, and resume from it")
 		flags.BoolVar(&s.keepGoing, "keep-going", false, "go on after a seed has failed")
@@ -73,6 +74,9 @@ func dispatch(args []string) error {
 	case "faults":
 		fmt.Println(strings.Join(sim.FaultNames(), "\n"))
 		return nil
+	case "crowds":
+		fmt.Println(strings.Join(sim.CrowdNames(), "\n"))
+		return nil
 	case "worker":
 		command = work
 		flags.BoolVar(&s.trace, "trace", false, "replay the seed")
@@ -84,15 +88,28 @@ func dispatch(args []string) error {
 	if s.files = flags.Args(); len(s.files) > 0 && args[0] != "totals" || s.workers < 1 {
 		return errors.New(usage)
 	}
-	for _, name := range s.faults() {
-		if !slices.Contains(sim.FaultNames(), name) {
-			return fmt.Errorf("no fault is called %q; the command faults lists them", name)
-		}
+	if err := checkNames(s.names()); err != nil {
+		return err
 	}
 	return command(s)
 }
 
-func (s settings) faults() []string {
+func checkNames(names []string) error {
+	crowds := 0
+	for _, name := range names {
+		if slices.Contains(sim.CrowdNames(), name) {
+			crowds++
+		} else if !slices.Contains(sim.FaultNames(), name) {
+			return fmt.Errorf("no fault or crowd is called %q; the commands faults and crowds list them", name)
+		}
+	}
+	if crowds > 0 && crowds < len(names) {
+		return errors.New("a crowd runs without faults; give -only either crowds or faults")
+	}
+	return nil
+}
+
+func (s settings) names() []string {
 	return strings.FieldsFunc(s.only, func(r rune) bool { return r == ',' })
 }
 

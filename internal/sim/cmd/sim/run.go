@@ -51,6 +51,14 @@ func (p *part) String() string {
 		p.First, p.Next-1, p.Totals.Acquisitions(), len(p.Failed), p.Compared)
 }
 
+// made counts the acquisitions toward the goal. Crowds come on top, so that they take no seeds from the faults.
+func (p *part) made() int64 {
+	if p.Only != "" {
+		return p.Totals.Acquisitions()
+	}
+	return p.Totals.Acquisitions() - p.Totals.InCrowds()
+}
+
 func (p *part) failure() error {
 	if len(p.Failed) > 0 {
 		return fmt.Errorf("these seeds failed: %v", p.Failed)
@@ -72,7 +80,7 @@ func run(s settings) error {
 		return fmt.Errorf("%s is of commit %s, and this is %s; check that out, or start another file", s.state, p.Commit, here)
 	}
 	var err error
-	if before := p.Totals.Acquisitions(); before < s.acquisitions {
+	if before := p.Totals.Acquisitions(); p.made() < s.acquisitions {
 		err = withWorker(s, func(path string) error {
 			cpu, err := p.extend(path, s)
 			fmt.Fprintf(os.Stderr, "%v of processor time: %.1f million acquisitions for each core-hour\n",
@@ -102,7 +110,7 @@ func (p *part) extend(path string, s settings) (time.Duration, error) {
 			fmt.Fprintln(os.Stderr, p)
 		}
 		saveErr = p.save(s.state)
-		return saveErr == nil && (failure == nil || s.keepGoing) && p.Totals.Acquisitions() < s.acquisitions
+		return saveErr == nil && (failure == nil || s.keepGoing) && p.made() < s.acquisitions
 	})
 	return cpu, errors.Join(err, saveErr)
 }

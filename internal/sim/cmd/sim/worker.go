@@ -25,7 +25,7 @@ func work(s settings) error {
 	engine := simredis.NewEngine()
 	simulate := func(seed uint64, trace io.Writer) (result sim.Result) {
 		exact.Run(seed, func() {
-			result = sim.Run(engine, seed, sim.Options{Only: s.faults(), Trace: trace, Collect: runtime.GC})
+			result = sim.Run(engine, seed, sim.Options{Only: s.names(), Trace: trace, Collect: runtime.GC})
 		})
 		return result
 	}
