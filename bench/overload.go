@@ -17,6 +17,8 @@ import (
 const overloadRounds = 3
 
 // overload offers one key more and more callers, and counts those whose work is done in time.
+// redsync's turns can fall to 0: it undoes a failed try with the caller's context, so a deadline that
+// passes during a try leaves the key on some servers until it expires.
 func (b *bench) overload() error {
 	chart := loadChart{capacity: 1 / b.crowds.work.Seconds(), loads: b.crowds.loads, work: b.crowds.work, deadline: b.crowds.deadline}
 	lines := [][]string{{b.row.heading()}}
@@ -25,7 +27,7 @@ func (b *bench) overload() error {
 	ideal := []string{"  ideal"}
 	for _, load := range chart.loads {
 		entrants := b.chosen(b.contended(4, func(lockers []locker) ([]float64, error) {
-			rate, err := b.usefulWork(lockers, load*chart.capacity)
+			rate, err := b.usefulWork(lockers, load*chart.capacity, b.warmUp(load))
 			return []float64{rate}, err
 		}))
 		if len(entrants) == 0 {
@@ -48,12 +50,19 @@ func (b *bench) overload() error {
 	return b.print(append(lines, ideal)...)
 }
 
+// warmUp outlasts the growth of the line to a deadline's length, during which any library looks good.
+// That is slowest just above capacity: at twice the load, it takes two deadlines on average.
+func (b *bench) warmUp(load float64) time.Duration {
+	if 1 < load && load <= 2 {
+		return 4 * b.crowds.deadline
+	}
+	return 2 * b.crowds.deadline
+}
+
 // usefulWork returns how many sections a second end before their callers' deadlines. Callers arrive
 // at the given rate, whatever has become of those before.
-func (b *bench) usefulWork(lockers []locker, rate float64) (float64, error) {
-	// At twice the load, a line first grows to a deadline's length after two deadlines.
-	from := 2 * b.crowds.deadline
-	to := from + 2*b.turn
+func (b *bench) usefulWork(lockers []locker, rate float64, warmUp time.Duration) (float64, error) {
+	from, to := warmUp, warmUp+2*b.turn
 	key, start := freshKey(), time.Now()
 	ctx, cancel := context.WithCancel(background)
 	defer cancel()
