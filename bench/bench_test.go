@@ -14,13 +14,14 @@ import (
 )
 
 var tinyPlan = plan{
-	rounds: 1, turn: 30 * time.Millisecond, think: 5 * time.Millisecond, ttl: 3 * time.Second, crowd: 32,
+	rounds: 1, turn: 10 * time.Millisecond, think: 5 * time.Millisecond, ttl: 3 * time.Second, crowd: 32,
 	hang: 300 * time.Millisecond, waiters: 10, leases: 10, leaseTTL: 150 * time.Millisecond,
 	crowds: crowdPlan{
 		patience:   3 * time.Second,
 		semaphores: []semaphoreCase{{4, 8, 2}}, permitHold: 5 * time.Millisecond,
 		loads: []float64{0.5, 2}, work: 5 * time.Millisecond, deadline: 20 * time.Millisecond,
-		readers: 2, readerClients: 1, keys: 2,
+		shortTTL: 120 * time.Millisecond, shortHold: 50 * time.Millisecond,
+		readers: 2, readerClients: 1, keys: 2, burst: 2, longLeases: 2, nested: 1,
 	},
 }
 

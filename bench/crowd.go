@@ -22,8 +22,12 @@ type crowdPlan struct {
 	loads          []float64     // as multiples of what the key can serve, rising
 	work, deadline time.Duration // of each caller of that key
 
+	shortTTL  time.Duration // long leases have the run's TTL
+	shortHold time.Duration // of the short lease among them
+
 	// Each of these is also measured at ten times its size.
-	readers, readerClients, keys int
+	readers, readerClients, keys, burst, longLeases int
+	nested                                          int // and at a hundred times
 }
 
 var fullCrowds = crowdPlan{
@@ -33,7 +37,8 @@ var fullCrowds = crowdPlan{
 	},
 	permitHold: 100 * time.Millisecond,
 	loads:      []float64{0.5, 1, 2, 5, 10}, work: 20 * time.Millisecond, deadline: 500 * time.Millisecond,
-	readers: 1000, readerClients: 100, keys: 3000,
+	shortTTL: 2 * time.Second, shortHold: 12 * time.Second,
+	readers: 1000, readerClients: 100, keys: 3000, burst: 5000, longLeases: 7000, nested: 1000,
 }
 
 func crowdRows() (rows []row) {
@@ -48,7 +53,9 @@ func crowdRows() (rows []row) {
 		row{"crowd/readers/clients", crowds, "reader clients behind a writer, one server", (*bench).readerClients},
 		row{"crowd/overload", crowds, "useful work/s on one key, five servers", (*bench).overload})
 	onOneAndFive("crowd/keys", "an unrelated lock beside waiters", (*bench).manyKeys)
-	return rows
+	onOneAndFive("crowd/leases/burst", "short leases taken at once", (*bench).leaseBurst)
+	onOneAndFive("crowd/leases/short", "one short lease among long ones", (*bench).shortAmongLong)
+	return append(rows, row{"crowd/nested", crowds, "nested leases, one server", (*bench).nestedLeases})
 }
 
 // bySize prints a line for each size. Measure returns its cells, and starts on empty servers.
