@@ -55,7 +55,7 @@ func (p plan) rows() (rows []row) {
 		row{"hot", fiveServers, "one key, 16 workers", (*bench).hotKey},
 		row{"handover", fiveServers, "release to the next holder", (*bench).handover},
 		row{"waiters", fiveServers, "local waiters on one key", (*bench).localWaiters},
-		row{"leases", fiveServers, "leases held for three TTLs", (*bench).manyLeases},
+		row{"leases", fiveServers, "leases held for two TTLs", (*bench).manyLeases},
 	)
 	rows = append(rows, crowdRows()...)
 	return append(rows, row{"hung", fiveServers, "two of them hung, 64 callers", (*bench).hungNodes}) // last, as it leaves a backlog

@@ -26,13 +26,13 @@ type plan struct {
 	hang     time.Duration
 	waiters  int           // and ten times as many
 	leases   int           // and ten times as many,
-	leaseTTL time.Duration // which have three times this TTL
+	leaseTTL time.Duration // all with this TTL
 	crowds   crowdPlan
 }
 
 var fullPlan = plan{
 	rounds: 5, turn: 600 * time.Millisecond, think: 50 * time.Millisecond, ttl: 10 * time.Second, crowd: 512,
-	hang: time.Minute, waiters: 1000, leases: 10_000, leaseTTL: 10 * time.Second, crowds: fullCrowds,
+	hang: time.Minute, waiters: 1000, leases: 30_000, leaseTTL: 30 * time.Second, crowds: fullCrowds,
 }
 
 func (p plan) chosenRows() ([]row, error) {

@@ -66,19 +66,18 @@ func (b *bench) trafficOfWaiters(n int) (float64, error) {
 	return (after - before) / (10 * b.turn).Seconds(), errors.Join(errBefore, errAfter, waiters.Wait())
 }
 
-// manyLeases holds leases for three TTLs. Each is renewed as often whatever the TTL, so the smaller
-// number has a shorter one, to save time.
+// manyLeases holds leases for two TTLs, so that none lasts without its renewals.
 func (b *bench) manyLeases() error {
 	lines := [][]string{{b.row.heading(), "lost", "goroutines", "bytes/lease", "client CPU µs/lease", "server CPU µs/lease"}}
-	for _, size := range []struct {
-		n   int
-		ttl time.Duration
-	}{{b.leases, b.leaseTTL}, {10 * b.leases, 3 * b.leaseTTL}} {
-		values, err := b.holdLeases(size.n, size.ttl)
+	for _, n := range andTenfold(b.leases) {
+		if err := b.clearLocks(); err != nil {
+			return err
+		}
+		values, err := b.holdLeases(n, b.leaseTTL)
 		if err != nil {
 			return err
 		}
-		lines = append(lines, figures(fmt.Sprintf("%d, TTL %v", size.n, size.ttl), values...))
+		lines = append(lines, figures(fmt.Sprintf("%d, TTL %v", n, b.leaseTTL), values...))
 	}
 	return b.print(lines...)
 }
@@ -97,18 +96,11 @@ func (b *bench) holdLeases(n int, ttl time.Duration) ([]float64, error) {
 		return nil, err
 	}
 	defer closeAll()
-	leases := make([]*redlock.Lease, n)
-	forEach := func(do func(i int) error) error {
-		var callers errgroup.Group
-		callers.SetLimit(64)
-		for i := range leases {
-			callers.Go(func() error { return do(i) })
-		}
-		return callers.Wait()
-	}
 
+	// The benchmark's own slices are made first, and so are in both readings of the heap.
+	leases, outcomes := make([]*redlock.Lease, n), make([]error, n)
 	heapBefore := liveHeap()
-	if err := forEach(func(i int) (err error) {
+	if err := inParallel(n, 64, func(i int) (err error) {
 		leases[i], err = client.Mutex(freshKey()).Acquire(background)
 		return err
 	}); err != nil {
@@ -119,7 +111,7 @@ func (b *bench) holdLeases(n int, ttl time.Duration) ([]float64, error) {
 		return nil, err
 	}
 	goroutines := 0
-	for end := time.Now().Add(3 * ttl); time.Now().Before(end); {
+	for end := time.Now().Add(2 * ttl); time.Now().Before(end); {
 		time.Sleep(ttl / 100)
 		goroutines = max(goroutines, runtime.NumGoroutine())
 	}
@@ -129,8 +121,7 @@ func (b *bench) holdLeases(n int, ttl time.Duration) ([]float64, error) {
 	}
 	bytesEach := (liveHeap() - heapBefore) / float64(n)
 
-	outcomes := make([]error, n)
-	_ = forEach(func(i int) error { outcomes[i] = leases[i].Release(); return nil })
+	_ = inParallel(n, 64, func(i int) error { outcomes[i] = leases[i].Release(); return nil })
 	lost := len(slices.DeleteFunc(outcomes, func(err error) bool { return err == nil }))
 	return append([]float64{float64(lost), float64(goroutines), bytesEach}, cpu...), nil
 }
