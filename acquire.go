@@ -30,7 +30,11 @@ func acquire(ctx context.Context, k *keeper, lock *lockSpec, once bool) (*Lease,
 	}
 
 	lease := k.newLease(ctx, lock)
-	a := acquisition{wait: newWait(&lease.ctx, d, lock.config, k.lines.Poll()), keeper: k, lines: k.lines, lock: lock, lease: lease}
+	waitCtx := ctx // the lease's own would need a channel, which would stay for as long as the lease
+	if lease.scope != nil {
+		waitCtx = &lease.ctx
+	}
+	a := acquisition{wait: newWait(waitCtx, d, lock.config, k.lines.Poll()), keeper: k, lines: k.lines, lock: lock, lease: lease}
 	a.isPatient, a.isHolding = ctx.Done() == nil && lease.scope == nil, lease.outer != nil
 	defer a.stop()
 	if once {

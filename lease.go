@@ -23,7 +23,7 @@ type Lease struct {
 	// Guarded by keeper.mu. refs and acquired do not change once the lease is handed out.
 	refs     []*ref        // to the grant of each key
 	acquired time.Time     // when it was handed out; zero until then
-	until    time.Time     // when it ended
+	held     time.Duration // from then until it ended
 	err      error         // why it is over; ErrNotHeld after a clean release
 	ended    chan struct{} // closed with err; made by the first sibling that waits
 	released bool
@@ -137,7 +137,7 @@ func (k *keeper) validUntil(l *Lease) time.Time {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.checkLeaseLocked(l) != nil {
-		return l.until
+		return l.acquired.Add(l.held)
 	}
 	return l.validUntilLocked(k.now())
 }
@@ -175,9 +175,7 @@ func (k *keeper) checkLeaseLocked(l *Lease) error {
 // endLeaseLocked ends a lease that is still good, and its context, with err.
 func (k *keeper) endLeaseLocked(l *Lease, err error) {
 	now := k.now()
-	if l.until = l.validUntilLocked(now); now.mono.Before(l.until) {
-		l.until = now.mono
-	}
+	l.held = min(l.validUntilLocked(now).Sub(l.acquired), now.mono.Sub(l.acquired))
 	l.err = err
 	l.cancel(err)
 	if l.ended != nil {
@@ -220,11 +218,11 @@ func (k *keeper) release(l *Lease) error {
 		return errReleased
 	}
 	err, stopped := k.checkLeaseLocked(l), l.ctx.Err()
-	unused, held := k.dropRefsLocked(l), l.until.Sub(l.acquired)
+	unused := k.dropRefsLocked(l)
 	k.mu.Unlock()
 
 	if err == nil && len(unused) > 0 {
-		k.reportHold(l, held, stopped)
+		k.reportHold(l, stopped)
 	}
 	if gone := k.releaseKeys(unused); gone != nil && err == nil {
 		err = gone
@@ -238,7 +236,8 @@ func (k *keeper) release(l *Lease) error {
 }
 
 // reportHold tells the lines how much time a lease's work took, if it had a deadline. stopped is its context's error.
-func (k *keeper) reportHold(l *Lease, held time.Duration, stopped error) {
+func (k *keeper) reportHold(l *Lease, stopped error) {
+	held := l.held // it no longer changes
 	// Quick work that waited for nobody is too common to be worth it, and finding a deadline takes a step for each outer lease.
 	if l.waited == 0 && (held < time.Millisecond || l.scope != nil || len(l.refs) > 1) {
 		return

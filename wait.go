@@ -25,7 +25,7 @@ type wait struct {
 	dispatcher *dispatcher
 	config     *lockConfig
 	poll       time.Duration
-	ctx        context.Context // the lease's: it ends with the caller's, or when a borrowed key is lost
+	ctx        context.Context // ends with the caller's, or when a borrowed key is lost
 	start      time.Time
 	maxWait    time.Duration
 	bounded    bool // by maxWait
