@@ -130,7 +130,7 @@ func (n *node) failedSince(key *script.Key, t time.Time) bool {
 	return n.isFailing(key) && n.senderFor(key).failedAt.Load().After(t)
 }
 
-// wasFloodedSince reports whether the node is sound on the queue of key, and has answered a full batch after t.
+// wasFloodedSince reports whether the node is sound on the queue of key, and has answered a batch of hundreds after t.
 func (n *node) wasFloodedSince(key *script.Key, t time.Time) bool {
 	at := n.senderFor(key).floodedAt.Load()
 	return at != nil && at.After(t) && !n.isFailing(key)

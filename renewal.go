@@ -112,7 +112,7 @@ func (k *keeper) dueRenewalsLocked(now instant) (rounds []*round) {
 	for k.failing.isReady() || k.sound.isReady() {
 		rounds = k.startRenewalsLocked(&k.sound, now, k.startRenewalsLocked(&k.failing, now, rounds))
 	}
-	k.dispatcher.gate.CloseTo(k.heldBackLocked(now))
+	k.narrowGateLocked(now)
 	return rounds
 }
 
@@ -137,17 +137,16 @@ func (k *keeper) startRenewalsLocked(b *backlog, now instant, rounds []*round) [
 	return rounds
 }
 
-// heldBackLocked is the first class of callers that get no lease for now. New ones wait while renewals do, so the client
-// takes on no more than it can renew in a third of their TTLs. Those who hold keys go on until half of a TTL has
-// gone, since they may have to before they can release any.
-func (k *keeper) heldBackLocked(now instant) gate.Class {
-	if len(k.sound.due) == 0 {
-		return gate.Nobody
+// narrowGateLocked gives new callers the less room the more renewals are under way, and none while any wait. So the
+// client takes on little more than it can renew in a third of their TTLs. Callers that hold keys go on until half
+// of a lease's validity has gone, since they may have to before they can release any.
+func (k *keeper) narrowGateLocked(now instant) {
+	b := &k.sound
+	continuing, starting := maxInFlight, maxInFlight*(maxRenewing-b.underWay)/maxRenewing
+	if len(b.due) > 0 && b.due[0].at-now.mono.Sub(k.epoch) < validity(b.due[0].grant.ttl, k.drift)/2 {
+		continuing = 0
 	}
-	if first := k.sound.due[0]; first.at-now.mono.Sub(k.epoch) < validity(first.grant.ttl, k.drift)/2 {
-		return gate.Continuing
-	}
-	return gate.Starting
+	k.dispatcher.gate.Narrow(continuing, starting)
 }
 
 // newRenewalLocked prepares a renewal of a grant that is good. The caller sends the round once it has
@@ -167,7 +166,7 @@ func (k *keeper) forgetRenewalLocked(g *grant) {
 	}
 	b := g.renewal.backlog
 	g.renewal = nil
-	if b.underWay--; len(b.due) > 0 {
+	if b.underWay--; len(b.due) > 0 || b.underWay%(maxRenewing/8) == 0 { // to fill the room, or give it to callers
 		signal(k.kick)
 	}
 }

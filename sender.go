@@ -26,7 +26,7 @@ type sender struct {
 	// roundTrip is how long the last batch took, in nanoseconds: 0 before any, and -1 if it failed.
 	roundTrip atomic.Int64
 	failedAt  atomic.Pointer[time.Time] // when a batch last failed; set before roundTrip says so
-	floodedAt atomic.Pointer[time.Time] // when a full batch was last answered
+	floodedAt atomic.Pointer[time.Time] // when a batch of hundreds was last answered
 }
 
 // Traits puts renewals and repairs ahead of the queue, so that no backlog can cost a lease.
@@ -121,7 +121,7 @@ func (l *lane) Send(rounds []*round, deadline time.Time) error {
 		l.fail(rounds, sent, err)
 		return err
 	}
-	if len(rounds) >= script.MaxBatch {
+	if len(rounds) >= script.MaxBatch/4 {
 		l.floodedAt.Store(new(end.mono))
 	}
 	for i, r := range rounds {

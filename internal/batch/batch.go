@@ -210,13 +210,16 @@ func (q *Queue[T]) onTimer() {
 // fillLocked gives a lane the requests that leave next, if any.
 func (q *Queue[T]) fillLocked(l *lane[T]) {
 	// Replies come when the whole batch has run, so urgent requests do not travel with a full one.
-	// They take turns with it.
+	// They take turns with a quarter of one, and so get most of the destination's time if they need it.
 	full := q.due.weight+q.waiting.weight >= int(q.limits.Batch)
-	if !full || !q.passed {
-		q.urgent.take(&l.cargo, q.limits.Batch, q.busy)
+	room := q.limits.Batch
+	if full && q.passed {
+		room = (room + 3) / 4
+	} else {
+		q.urgent.take(&l.cargo, room, q.busy)
 	}
 	if q.passed = full && len(l.requests) > 0; !q.passed {
-		q.waiting.take(&l.cargo, q.due.take(&l.cargo, q.limits.Batch, q.busy), q.busy)
+		q.waiting.take(&l.cargo, q.due.take(&l.cargo, room, q.busy), q.busy)
 	}
 	l.leftBehind = len(q.due.entries) + len(q.waiting.entries)
 }

@@ -18,8 +18,7 @@ const (
 	Continuing
 	// Starting is any other.
 	Starting
-	// Nobody is the class to which an open gate is closed.
-	Nobody
+	classes
 )
 
 // A Gate has room for so much weight.
@@ -27,10 +26,10 @@ type Gate struct {
 	room int
 
 	mu       sync.Mutex
-	admitted int               // the weight of those that have not left
-	burden   int               // the weight of work that did not ask; it does not count against Keeping
-	closedTo Class             // and to the later ones
-	queues   [Nobody]list.List // of *Waiter
+	admitted int                // the weight of those that have not left
+	burden   int                // the weight of work that did not ask; it does not count against Keeping
+	limits   [classes]int       // the weight at which a class gets no more
+	queues   [classes]list.List // of *Waiter
 }
 
 // A Waiter is a caller that found no room.
@@ -44,7 +43,7 @@ type Waiter struct {
 }
 
 // New returns an open gate.
-func New(room int) *Gate { return &Gate{room: room, closedTo: Nobody} }
+func New(room int) *Gate { return &Gate{room: room, limits: [classes]int{room, room, room}} }
 
 // Enter admits a caller and returns nil, or else queues it. Whoever is admitted must call [Gate.Leave], and a
 // waiter that does not wait for that must call [Gate.Cancel].
@@ -92,30 +91,32 @@ func (g *Gate) Burden(weight int) {
 	g.admitLocked()
 }
 
-// CloseTo keeps out a class other than Keeping, and the later ones, until the next call.
-func (g *Gate) CloseTo(class Class) {
+// Narrow has two classes wait while the weight under way is at their limits, until the next call. A limit of 0
+// closes the gate to its class. The first may not be the lower.
+func (g *Gate) Narrow(continuing, starting int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.closedTo = class
+	g.limits[Continuing], g.limits[Starting] = continuing, starting
 	g.admitLocked()
 }
 
-// IsClosedTo reports whether a class is kept out however much room there is.
+// IsClosedTo reports whether a class is kept out however little is under way.
 func (g *Gate) IsClosedTo(class Class) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return class >= g.closedTo
+	return g.limits[class] == 0
 }
 
 func (g *Gate) fitsLocked(class Class, weight int) bool {
+	underWay := g.admitted
 	if class != Keeping {
-		weight += g.burden
+		underWay += g.burden
 	}
-	return class < g.closedTo && g.admitted+weight <= g.room
+	return underWay < g.limits[class] && underWay+weight <= g.room
 }
 
 func (g *Gate) admitLocked() {
-	for class := range Nobody {
+	for class := range classes {
 		for queue := &g.queues[class]; queue.Len() > 0; {
 			w := queue.Front().Value.(*Waiter)
 			if !g.fitsLocked(class, w.weight) {

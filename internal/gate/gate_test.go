@@ -51,14 +51,14 @@ func TestCancelAfterAdmissionGivesTheRoomBack(t *testing.T) {
 
 func TestOpensClassByClass(t *testing.T) {
 	g := New(10)
-	g.CloseTo(Continuing)
-	starting, continuing := g.Enter(Starting, 1), g.Enter(Continuing, 1)
+	g.Narrow(0, 0)
+	starting, second, continuing := g.Enter(Starting, 5), g.Enter(Starting, 1), g.Enter(Continuing, 1)
 	if g.Enter(Keeping, 1) != nil || g.IsClosedTo(Keeping) || !g.IsClosedTo(Starting) {
 		t.Fatal("the gate is closed to the wrong classes")
 	}
-	for n, class := range []Class{Continuing, Starting, Nobody} {
-		g.CloseTo(class)
-		want(t, n, continuing, starting)
+	for n, limits := range [][2]int{{1, 0}, {10, 2}, {10, 3}, {10, 10}} {
+		g.Narrow(limits[0], limits[1])
+		want(t, n, continuing, starting, second)
 	}
 }
 
