@@ -70,6 +70,10 @@ var runtimeEdits = []Edit{
 	{"runtime/proc.go", "func retake(now int64) uint32 {\n", "func retake(now int64) uint32 {\n\tif seeded {\n\t\treturn 0\n\t}\n"},
 	// A goroutine that yields would get its turn by a count of all that the process has run.
 	{"runtime/proc.go", "if pp.schedtick%61 == 0 &&", "if !seeded && pp.schedtick%61 == 0 &&"},
+	// A crowd overflows the local run queue. The runtime's own goroutines, which wake by real time, must not shift
+	// where it does so, or what comes back from the global queue together.
+	{"runtime/mgcscavenge.go", "func (s *scavengerState) wake() {\n", "func (s *scavengerState) wake() {\n\tif seeded {\n\t\treturn\n\t}\n"},
+	{"runtime/proc.go", "func globrunqgetbatch(n int32) (gp *g, q gQueue) {\n", "func globrunqgetbatch(n int32) (gp *g, q gQueue) {\n\tif seeded {\n\t\tn = 1\n\t}\n"},
 	// A mutex decides by the time whether a waiter is starving.
 	{"runtime/sema.go", "func internal_sync_nanotime() int64 {\n", "func internal_sync_nanotime() int64 {\n\tif b := getg().bubble; b != nil {\n\t\treturn b.now\n\t}\n"},
 	{"runtime/rand.go", "func maps_rand() uint64 {\n", "func maps_rand() uint64 {\n\tif getg().bubble != nil {\n\t\treturn seededMaps\n\t}\n"},
