@@ -172,7 +172,7 @@ func TestUrgentRequestsGoAheadInEveryBatch(t *testing.T) {
 func TestAnUrgentRequestDoesNotTravelWithAFullBatch(t *testing.T) {
 	withDestination(t, func(d *destination) {
 		d.mustPush("1 2 u1")
-		d.wantBatches("0s [u1]", "10ms [1 2]")
+		d.wantBatches("0s [u1]", "10ms [1]", "20ms [2]")
 	})
 }
 
@@ -196,7 +196,7 @@ func TestAFullQueueTakesOnlyCleanups(t *testing.T) {
 		if !slices.Equal(refused, []string{"4", "u4"}) || !errors.Is(why, ErrFull) {
 			t.Errorf("refused %q: %v", refused, why)
 		}
-		d.wantBatches("0s [u1 u2]", "10ms [1 2]", "20ms [u3]", "30ms [3 c1]")
+		d.wantBatches("0s [u1 u2]", "10ms [1]", "20ms [u3]", "30ms [2]", "40ms [3 c1]")
 	})
 }
 
