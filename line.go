@@ -12,8 +12,8 @@ import (
 	"github.com/redlock/redlock/internal/waitq"
 )
 
-// wakeGrace is how long a head that some nodes have woken waits for a majority to. Trying sooner
-// would find the old key on the nodes that the release has yet to reach.
+// wakeGrace is how long a head that some nodes have woken waits for a majority to, or a round trip
+// if that is longer. Trying sooner would find the old key on the nodes that the release has yet to reach.
 const wakeGrace = 5 * time.Millisecond
 
 // newLines connects a client's lines to its nodes.
@@ -119,6 +119,9 @@ func (w *waiter) follow() (behindHolder bool, _ error) {
 		var err error
 		switch {
 		case position.Reason != nil:
+			if position.IsHead && w.config.backOff == nil {
+				w.retryAt = time.Time{} // or its first poll could be due at once
+			}
 			err = w.failed(position.Reason)
 			due = w.backOffDue()
 		case w.waitCtx.Err() != nil || d.isClosed():
@@ -219,7 +222,7 @@ func (w *waiter) sleep() (waitq.Wake, error) {
 		case waitq.Woken, waitq.Ask, waitq.Follow:
 			return wake, nil
 		case waitq.PartlyWoken:
-			if soon := w.dispatcher.now.mono().Add(wakeGrace); soon.Before(pollAt) {
+			if soon := w.dispatcher.now.mono().Add(max(wakeGrace, w.dispatcher.roundTrip(&w.key[0]))); soon.Before(pollAt) {
 				pollAt = soon
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"crypto/sha1"
 	_ "embed"
 	"encoding/hex"
+	"strings"
 	"time"
 )
 
@@ -14,6 +15,8 @@ var (
 	plainLua string
 	//go:embed lua/base.lua
 	baseLua string
+	//go:embed lua/taken.lua
+	takenLua string
 	//go:embed lua/expiry.lua
 	expiryLua string
 	//go:embed lua/damage.lua
@@ -35,17 +38,22 @@ var (
 	//go:embed lua/batch.lua
 	batchLua string
 
-	// A script defines its functions anew on every call, and that costs more than taking a lock.
-	// So what an uncontended mutex does not need is only defined on demand.
-	source = plainLua + baseLua + mutexLua +
-		"function load_the_rest()\nload_the_rest = function() end\n" +
-		expiryLua + lineLua + turnLua + repairLua + permitsLua + sharedLua + serverLua + damageLua + "end\n" +
-		batchLua
+	source = plainLua + baseLua + mutexLua + onDemand(
+		takenLua+lineLua+turnLua,       // WAITING
+		expiryLua+permitsLua+sharedLua, // SHARING
+		repairLua+serverLua+damageLua,  // THE_REST
+	) + batchLua
 	digest = func() string {
 		sum := sha1.Sum([]byte(source))
 		return hex.EncodeToString(sum[:])
 	}()
 )
+
+// onDemand wraps parts of the script for the function define of base.lua. Each is inside the one before, and sees its locals.
+func onDemand(parts ...string) string {
+	const start = "function define_next()\n"
+	return start + strings.Join(parts, start) + strings.Repeat("end\n", len(parts))
+}
 
 const (
 	// MaxBatch is the [Key.Weight] of a full batch: a few milliseconds of a server's time.

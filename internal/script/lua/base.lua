@@ -16,8 +16,19 @@ local afterwards
 local contended = watched_found and watched_found ~= 0
 local next_barred -- the position in KEYS of the barred set for the next exclusive release
 
-local load_the_rest -- which is done whenever the batch is contended, and defines these:
-local must_yield, wake_line, refuse, damaged_companions
+-- A script defines its functions anew on every call, and that costs more than taking a lock. So they are in
+-- parts, each of which needs those before it. script.go has their files.
+local WAITING, SHARING, THE_REST = 1, 2, 3
+local parts_defined, define_next = 0, nil
+local function define(part)
+  while parts_defined < part do
+    parts_defined = parts_defined + 1
+    define_next()
+  end
+end
+
+local must_yield, wake_line, refuse -- of WAITING, which is defined whenever the batch is contended
+local damaged_companions -- of THE_REST
 
 -- Like redis.call, but names the command, which the ACL refusals of Redis 7.0 do not.
 local function call(command, ...)

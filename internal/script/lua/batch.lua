@@ -11,8 +11,12 @@ if type(watched_found) == 'table' then
   return redis.error_reply(watched_found.err .. ' (EXISTS)')
 end
 next_barred = size + 1 + #freed
-if contended or IDENTIFY ~= '0' or string.find(plan, '[^ANR%d]') then
-  load_the_rest()
+if IDENTIFY ~= '0' or string.find(plan, '[^ANRJKLanrp%d]') then
+  define(THE_REST)
+elseif string.find(plan, '[anrp]') then
+  define(SHARING)
+elseif contended or string.find(plan, '[JKL]') then
+  define(WAITING)
 end
 
 local identity
@@ -32,7 +36,7 @@ for i = done + 1, size do
     if string.find(reply, 'READONLY', 1, true) then
       return redis.error_reply(REPLICA)
     end
-    load_the_rest()
+    define(THE_REST)
     local damaged = damaged_companions(KEYS[i], k, k + keys - 49)[1]
     reply = damaged and { 'damaged', damaged } or { 'error', reply }
   end

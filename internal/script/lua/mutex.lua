@@ -29,7 +29,7 @@ function ops.A(line, k, a, args)
   half_done = nil
   local yields = not begun and contended and must_yield(line, ticket, '', 1, lock, KEYS[k + 2])
   if yields or not (begun or call('SET', lock, value, 'NX', 'PX', ttl)) then
-    load_the_rest()
+    define(WAITING)
     return refuse(lock, KEYS[k + 2])
   end
   -- The proposal nearly always wins, so write it first and save a call. Scripts are atomic, so

@@ -1,4 +1,4 @@
--- The rarer operations on an exclusive lock.
+-- The rarer operations on a lock.
 
 local function raise(counter, fence)
   local text = call('GET', counter)
@@ -37,5 +37,12 @@ end
 function ops.F(line, k, a)
   bar(KEYS[k + 1], ARGV[a], ARGV[a + 2])
   remove(line, KEYS[k], ARGV[a], ARGV[a + 1])
+  return YES
+end
+-- The same for a reader or a permit holder.
+function ops.f(line, k, a)
+  local holder = holder_at(k, a)
+  bar(KEYS[k + 2], holder.value, ARGV[a + 4])
+  remove_holder(line, holder, '')
   return YES
 end

@@ -103,10 +103,3 @@ function ops.r(line, k, a)
   return remove_holder(line, holder, ARGV[a + 4]) and not is_barred(KEYS[k + 2], holder.value) and YES or NO
 end
 
--- Force.
-function ops.f(line, k, a)
-  local holder = holder_at(k, a)
-  bar(KEYS[k + 2], holder.value, ARGV[a + 4])
-  remove_holder(line, holder, '')
-  return YES
-end
