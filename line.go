@@ -22,9 +22,11 @@ func newLines(d *dispatcher) *waitq.Lines {
 	return waitq.New(waitq.Config{
 		ClientID: clientID, Nodes: len(d.nodes), Quorum: majority(len(d.nodes)),
 		Now: d.now.mono, Below: d.env.Below, RoundTrip: d.roundTrip, Busy: busy,
-		Notify: func(op script.Op) {
+		Notify: func(op script.Op, lazy bool) {
 			if op.Verb != script.Join || d.reachesMajority(op.Args.Key) { // see waiter.ask
-				d.notify(d.everyNode(), op, nil)
+				r := d.newRound(op, nil, d.now(), d.nodeTimeout)
+				r.lazy = lazy && d.nodeTimeout > 4*retryPause // or it could be too old to send
+				d.send(d.everyNode(), r)
 			}
 		},
 		Subscribe: func(ctx context.Context, node int, confirmed func(), wake func(string)) bool {

@@ -50,6 +50,7 @@ type round struct {
 	rule     rule   // nil if nobody wants the replies
 	start    instant
 	deadline time.Time
+	lazy     bool   // it can wait for the next request to its node
 	acquire  *round // for a write-back, the acquire that it completes
 	onFinal  func() // called without mu on the verdict, and on each later "no"
 

@@ -31,7 +31,7 @@ type sender struct {
 
 // Traits puts renewals and repairs ahead of the queue, so that no backlog can cost a lease.
 func (*sender) Traits(r *round) batch.Traits {
-	traits := batch.Traits{Key: r.op.Args.Key.Lock, Weight: int32(r.op.Args.Key.Weight())}
+	traits := batch.Traits{Key: r.op.Args.Key.Lock, Weight: int32(r.op.Args.Key.Weight()), Lazy: r.lazy}
 	switch r.op.Verb {
 	case script.Renew, script.Repair:
 		traits.Class = batch.Urgent

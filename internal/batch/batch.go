@@ -35,6 +35,8 @@ type Traits struct {
 	Key    string
 	Weight int32 // its share of [Limits.Batch]
 	Class  Class
+	// Lazy says that the request may wait a pause for another to travel with.
+	Lazy bool
 }
 
 // A Handler gives requests their meaning. Traits and Accept run with the queue's mutex held.
@@ -64,7 +66,7 @@ type Limits struct {
 	Queued  int           // ordinary requests that wait, and as many urgent ones
 	Batch   int32         // the weight of a batch, and as much again of urgent requests
 	Retries int           // requests kept by Retry
-	Pause   time.Duration // the rest after a failure, and before a retry
+	Pause   time.Duration // the rest after a failure, before a retry, and of lazy requests
 	Lanes   int
 	PerLane time.Duration // the round trip that earns one lane; a faster link is better off with larger batches
 	Linger  time.Duration // how long a further lane stays without work
@@ -85,6 +87,7 @@ type Queue[T any] struct {
 	retries              []entry[T] // oldest first; they become due at retryAt
 	retryAt              time.Time
 	restUntil            time.Time // zero unless the destination has just failed
+	lazyUntil            time.Time // zero unless all that waits is lazy
 	stopped              bool
 	timer                *time.Timer // calls a lane when only time keeps a batch from leaving
 	timerAt              time.Time
@@ -113,6 +116,13 @@ func (q *Queue[T]) pushLocked(request T) error {
 	traits, list := q.handler.Traits(request), &q.waiting
 	if traits.Class == Urgent {
 		list = &q.urgent
+	}
+	switch {
+	case !traits.Lazy && !q.lazyUntil.IsZero(): // even one that is refused
+		q.lazyUntil = time.Time{}
+		q.stopTimerLocked()
+	case traits.Lazy && len(q.urgent.entries)+len(q.due.entries)+len(q.waiting.entries) == 0:
+		q.lazyUntil = q.now().Add(q.limits.Pause)
 	}
 	switch {
 	case q.stopped:
@@ -153,10 +163,8 @@ func (q *Queue[T]) Retry(request T) bool {
 func (q *Queue[T]) Stop() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.stopped, q.restUntil, q.retryAt = true, time.Time{}, time.Time{}
-	if q.timer != nil {
-		q.timer.Stop()
-	}
+	q.stopped, q.restUntil, q.retryAt, q.lazyUntil = true, time.Time{}, time.Time{}, time.Time{}
+	q.stopTimerLocked()
 	q.callLaneLocked()
 	for len(q.idle) > 0 {
 		q.wakeLocked()
@@ -165,7 +173,7 @@ func (q *Queue[T]) Stop() {
 
 // isReadyLocked reports whether a batch may leave now. If one is only waiting for its time, it sets the timer.
 func (q *Queue[T]) isReadyLocked() bool {
-	if !q.hasRoomLocked() || !q.hasComeLocked(&q.restUntil) {
+	if !q.hasRoomLocked() || !q.hasComeLocked(&q.restUntil) || !q.hasComeLocked(&q.lazyUntil) {
 		return false
 	}
 	if len(q.retries) > 0 && q.hasComeLocked(&q.retryAt) {
@@ -198,6 +206,12 @@ func (q *Queue[T]) hasComeLocked(t *time.Time) bool {
 		q.timerAt = *t
 	}
 	return false
+}
+
+func (q *Queue[T]) stopTimerLocked() {
+	if q.timerAt = (time.Time{}); q.timer != nil {
+		q.timer.Stop()
+	}
 }
 
 func (q *Queue[T]) onTimer() {

@@ -24,8 +24,9 @@ func newWorld(t *testing.T) *world {
 	w := &world{now: time.Unix(1e9, 0), placed: make(map[string]*script.Args)}
 	w.Lines = New(Config{
 		ClientID: "0000000000000001", Nodes: 1, Quorum: 1, Now: func() time.Time { return w.now }, Below: rand.New(rand.NewPCG(1, 1)).Int64N,
-		RoundTrip: func(*script.Key) time.Duration { return time.Millisecond }, Notify: w.run,
-		Busy: func(*script.Key, script.Mode) error { return errBusy },
+		RoundTrip: func(*script.Key) time.Duration { return time.Millisecond },
+		Notify:    func(op script.Op, _ bool) { w.run(op) },
+		Busy:      func(*script.Key, script.Mode) error { return errBusy },
 		Subscribe: func(ctx context.Context, _ int, _ func(), _ func(string)) bool {
 			<-ctx.Done()
 			return false

@@ -110,7 +110,7 @@ func (ls *Lines) KeepWaiting(p *Place, reason error, hasQuorum bool) (isHead, jo
 		ls.pollers++
 	}
 	if ls.noteQuorumLocked(p, hasQuorum); !hasQuorum {
-		ls.leaveNodesLocked(p)
+		ls.leaveNodesLocked(p, false)
 	}
 	return true, p.joined
 }
@@ -156,7 +156,7 @@ func (ls *Lines) Rejoin(p *Place, granted bool) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if p.joined && (granted && p.line.mode.Permits() > 0 || p.joinedFor > pollsPerPlace*PollInterval) {
-		ls.config.Notify(ls.joinLocked(p))
+		ls.config.Notify(ls.joinLocked(p), false)
 	}
 }
 
@@ -175,16 +175,16 @@ func (p *Place) argsLocked(life time.Duration) *script.Args {
 	return &script.Args{Key: p.key, Mode: p.line.mode, Ticket: p.ticket, Millis: script.Millis(life)}
 }
 
-func (ls *Lines) leaveNodesLocked(p *Place) {
+func (ls *Lines) leaveNodesLocked(p *Place, lazy bool) {
 	if p.joined {
 		p.joined = false
-		ls.config.Notify(script.Op{Verb: script.Leave, Args: p.argsLocked(0)})
+		ls.config.Notify(script.Op{Verb: script.Leave, Args: p.argsLocked(0)}, lazy)
 	}
 }
 
 // retireLocked ends a waiter's time as a head, if it had one.
 func (ls *Lines) retireLocked(p *Place) {
-	ls.leaveNodesLocked(p)
+	ls.leaveNodesLocked(p, false)
 	if p.ticket != "" {
 		delete(ls.byTicket, p.ticket)
 		ls.listenIfNeededLocked()

@@ -22,8 +22,9 @@ type Config struct {
 	Below func(n int64) int64
 	// RoundTrip is how long a majority of the nodes takes to answer about a key, of late.
 	RoundTrip func(*script.Key) time.Duration
-	// Notify queues an operation on every node, and ignores the replies. It must not block.
-	Notify func(script.Op)
+	// Notify queues an operation on every node, and ignores the replies. It must not block. A lazy one may
+	// wait a moment for the next request.
+	Notify func(op script.Op, lazy bool)
 	// Busy returns the error for a waiter that finds a lock held.
 	Busy func(*script.Key, script.Mode) error
 	// Subscribe passes on a node's wake-ups, until its connection fails or ctx ends.
@@ -131,9 +132,12 @@ func (ls *Lines) succeedLocked(p *Place, won bool) {
 	}
 	// Queued now, the next ticket is on the nodes before this one's leaving, or its release,
 	// can wake someone who came later.
+	// Until a mutex is released its line does not matter, so a short hold saves a request to each node.
+	lazy := won && l.mode == script.Exclusive
 	if from != nil && from == l.first && (p.joined || won) {
-		ls.config.Notify(ls.joinLocked(from))
+		ls.config.Notify(ls.joinLocked(from), lazy)
 	}
+	ls.leaveNodesLocked(p, lazy)
 	ls.retireLocked(p)
 }
 
