@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/redlock/redlock/internal/redisnode"
@@ -12,13 +11,13 @@ import (
 	"github.com/redlock/redlock/internal/waitq"
 )
 
-// wakeGrace is how long a head that some nodes have woken waits for a majority to, or a round trip
-// if that is longer. Trying sooner would find the old key on the nodes that the release has yet to reach.
+// wakeGrace is how long a head that some nodes have woken waits for a majority to, or three round
+// trips if that is longer. Trying sooner would find the old key on the nodes that the release has yet to reach.
 const wakeGrace = 5 * time.Millisecond
 
 // newLines connects a client's lines to its nodes.
 func newLines(d *dispatcher) *waitq.Lines {
-	clientID := fmt.Sprintf("%016d", d.env.Below(1e16))
+	clientID := script.ClientID(d.env.Below(script.ClientIDs))
 	return waitq.New(waitq.Config{
 		ClientID: clientID, Nodes: len(d.nodes), Quorum: majority(len(d.nodes)),
 		Now: d.now.mono, Below: d.env.Below, RoundTrip: d.roundTrip, Busy: busy,
@@ -224,7 +223,7 @@ func (w *waiter) sleep() (waitq.Wake, error) {
 		case waitq.Woken, waitq.Ask, waitq.Follow:
 			return wake, nil
 		case waitq.PartlyWoken:
-			if soon := w.dispatcher.now.mono().Add(max(wakeGrace, w.dispatcher.roundTrip(&w.key[0]))); soon.Before(pollAt) {
+			if soon := w.dispatcher.now.mono().Add(max(wakeGrace, 3*w.dispatcher.roundTrip(&w.key[0]))); soon.Before(pollAt) {
 				pollAt = soon
 			}
 		}

@@ -1,6 +1,7 @@
 package script
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"sync"
@@ -50,6 +51,13 @@ func (k *Key) Barred() string { return k.barred }
 func companion(prefix string, slot int, kind string) string {
 	return prefix + Marker + "{" + slotTags()[slot] + "}" + kind
 }
+
+// ClientIDs is how many there are.
+const ClientIDs = 1e12
+
+// ClientID returns the 16 digits of the nth. The first four tell the script that a wake-up may name a permit. In
+// the first release they are random, and one that draws these by chance finds its permits by polling.
+func ClientID(n int64) string { return fmt.Sprintf("0002%012d", n) }
 
 // Channel names the channel on which a client's waiters are woken.
 func Channel(prefix, clientID string) string { return prefix + Marker + "wake:" + clientID }

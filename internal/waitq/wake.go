@@ -22,6 +22,9 @@ type subscriptions struct {
 	idleTimer *time.Timer
 	idleSince time.Time
 	confirmed int // by their nodes, and not broken since
+	// guides has a bit for each node that has sent a wake-up since it was last waited for in vain. Nodes that run
+	// two releases in different orders name different permits, so all waiters go by the first of these.
+	guides uint32
 }
 
 // A Wake is what the wake-ups have told a head since it last asked the nodes.
@@ -49,11 +52,14 @@ func (ls *Lines) Woken(p *Place, pollDue bool) (wake Wake) {
 		l.width = max(min(l.width, l.heads)-1, leastWidth(l.mode))
 		ls.chooseHeadsLocked(l)
 	}
-	switch {
+	guide := ls.subscriptions.guides & -ls.subscriptions.guides
+	switch lacksGuide := p.line.mode.Permits() > 1 && p.wokenBy&guide != guide; {
 	case !p.isHead:
 		return Follow
-	case ls.isWokenLocked(p):
-		wake = Woken
+	case ls.isWokenLocked(p) && (!lacksGuide || pollDue):
+		if wake = Woken; lacksGuide {
+			ls.subscriptions.guides &^= guide
+		}
 	case pollDue || p.recheck || !p.polls: // the last after it has lost its place here, and come back
 		wake = Ask
 	case p.wokenBy != 0:
@@ -160,14 +166,13 @@ func (ls *Lines) wake(message string, node int) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if p := ls.byTicket[ticket]; p != nil {
-		// Nodes that ran two releases in different orders name different permits. Waiters that believe the
-		// same node do not choose the same one.
-		isLowest := p.wokenBy&(1<<node-1) == 0
-		if permit >= 0 && permit < p.line.mode.Permits() && (isLowest || p.permit == noPermit) {
+		bit := uint32(1) << node
+		if permit >= 0 && permit < p.line.mode.Permits() && (p.wokenBy&(bit<<1-1) == 0 || p.permit == noPermit) {
 			p.permit = permit
 		}
-		p.wokenBy |= 1 << node
-		if n := bits.OnesCount32(p.wokenBy); n == 1 || n == ls.config.Quorum {
+		p.wokenBy |= bit
+		ls.subscriptions.guides |= bit
+		if n := bits.OnesCount32(p.wokenBy); n == 1 || n >= ls.config.Quorum {
 			p.signalLocked()
 		}
 	}

@@ -50,14 +50,18 @@ local function drop_place(line, ticket)
   return call('ZREMRANGEBYLEX', line, '[' .. ticket, '(' .. ticket .. '~') > 0
 end
 
--- Sends a waiter its ticket, once in a batch. A permit may follow it, which released clients do not understand.
+-- Whether a waiter understands a wake-up that names a permit, and takes one without being first in line.
+local function takes_offers(ticket)
+  return string.sub(ticket, 17, 20) == '0002' -- see ClientID in key.go
+end
+
+-- Sends a waiter its ticket, and perhaps a permit that is free, once in a batch.
 local published = {}
 local function publish(ticket, permit)
-  local message = permit and ticket .. ' ' .. permit or ticket
-  if not published[message] then
-    published[message] = true
+  if not published[ticket] then
+    published[ticket] = true
     -- A refused PUBLISH must not fail a release that has already happened.
-    try('PUBLISH', stem .. 'wake:' .. string.sub(ticket, 17), message)
+    try('PUBLISH', stem .. 'wake:' .. string.sub(ticket, 17), permit and ticket .. ' ' .. permit or ticket)
   end
 end
 

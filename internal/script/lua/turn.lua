@@ -70,12 +70,14 @@ local function remind_first(line, sender, lock, holders)
   return ticket, mode
 end
 
--- Wakes whoever is first once the batch has run, if there is room. A released client may take a permit only then.
+-- Wakes whoever is first for a permit once the batch has run, if there is room. A released client may take one only
+-- then. Any other was woken when its turn came, so that is repeated only if the line is too short to be in a hurry.
 local function wake_first_afterwards(line, sender, lock, holders)
   afterwards = afterwards or {}
   afterwards[line] = function()
     local ticket, mode = remind_first(line, sender, lock, holders)
-    if ticket and ticket ~= sender and room_in(lock, holders, mode) > 0 then
+    local room = ticket and ticket ~= sender and room_in(lock, holders, mode) or 0
+    if room > 0 and not (takes_offers(ticket) and waiter_at(line, room)) then
       publish(ticket)
     end
   end
@@ -94,8 +96,10 @@ local function pass_turn(line, sender, lock, holders, mode, permit)
   local room = room_in(lock, holders, mode)
   if room > 0 then
     local ticket, wants, place = waiter_at(line, room - 1)
-    if wants == mode and ticket ~= sender then
+    if wants == mode and ticket ~= sender and takes_offers(ticket) then
       wake(line, place, permit)
+    elseif wants and wants ~= mode then
+      return wake_line(line, sender, lock, holders)
     end
     wake_first_afterwards(line, sender, lock, holders)
   end
