@@ -23,15 +23,20 @@ func newLines(d *dispatcher) *waitq.Lines {
 		Now: d.now.mono, Below: d.env.Below, RoundTrip: d.roundTrip, Busy: busy,
 		Notify: func(op script.Op, lazy bool) {
 			if op.Verb != script.Join || d.reachesMajority(op.Args.Key) { // see waiter.ask
-				r := d.newRound(op, nil, d.now(), d.nodeTimeout)
-				r.lazy = lazy && d.nodeTimeout > 4*retryPause // or it could be too old to send
-				d.send(d.everyNode(), r)
+				sendAboutLine(d, op, nil, lazy)
 			}
 		},
 		Subscribe: func(ctx context.Context, node int, confirmed func(), wake func(string)) bool {
 			return redisnode.IsPermanent(d.nodes[node].redis.Subscribe(ctx, script.Channel(d.prefix, clientID), confirmed, wake))
 		},
 	})
+}
+
+func sendAboutLine(d *dispatcher, op script.Op, rule rule, lazy bool) *round {
+	r := d.newRound(op, rule, d.now(), d.nodeTimeout)
+	r.lazy = lazy && d.nodeTimeout > 4*retryPause // or it could be too old to send
+	d.send(d.everyNode(), r)
+	return r
 }
 
 // A waiter is an acquisition while it is in the line for one key.
@@ -195,10 +200,7 @@ func (w *waiter) ask(hasQuorum bool) (waitq.Wake, error) {
 		return waitq.NotWoken, w.failed(err)
 	}
 	var r *round
-	isHead := w.lines.Ask(w.place, hasQuorum, func(op script.Op) {
-		r = d.newRound(op, acquireRule, d.now(), d.nodeTimeout)
-		d.send(d.everyNode(), r)
-	})
+	isHead := w.lines.Ask(w.place, hasQuorum, func(op script.Op, lazy bool) { r = sendAboutLine(d, op, acquireRule, lazy) })
 	if !isHead {
 		d.polls.Release(1)
 		return waitq.Follow, nil

@@ -25,7 +25,7 @@ func newWorld(t *testing.T) *world {
 	w.Lines = New(Config{
 		ClientID: "0000000000000001", Nodes: 1, Quorum: 1, Now: func() time.Time { return w.now }, Below: rand.New(rand.NewPCG(1, 1)).Int64N,
 		RoundTrip: func(*script.Key) time.Duration { return time.Millisecond },
-		Notify:    func(op script.Op, _ bool) { w.run(op) },
+		Notify:    w.run,
 		Busy:      func(*script.Key, script.Mode) error { return errBusy },
 		Subscribe: func(ctx context.Context, _ int, _ func(), _ func(string)) bool {
 			<-ctx.Done()
@@ -43,7 +43,7 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
-func (w *world) run(op script.Op) {
+func (w *world) run(op script.Op, _ bool) {
 	switch op.Verb {
 	case script.Join:
 		w.placed[op.Args.Ticket] = op.Args

@@ -137,15 +137,17 @@ func (ls *Lines) GiveUp(p *Place, reason error, permanent bool) {
 // Ask has send queue the request by which a head learns whether its turn has come, and reports false if it is no
 // longer a head. With join, that request takes or keeps its place on the nodes. It is queued under the mutex, so
 // that it cannot follow the one that gives the place up.
-func (ls *Lines) Ask(p *Place, join bool, send func(script.Op)) (isHead bool) {
+func (ls *Lines) Ask(p *Place, join bool, send func(op script.Op, lazy bool)) (isHead bool) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	switch p.recheck = false; {
 	case !p.isHead:
 	case join:
-		send(ls.joinLocked(p))
+		// Its turn cannot come before that of the head in front, who will then send a request.
+		behindSleeper := !p.joined && p.prev != nil && p.prev.joined && p.prev.wokenBy == 0 && (p.prev.hasSlept || p.line.first.hasSlept)
+		send(ls.joinLocked(p), behindSleeper)
 	default:
-		send(script.Op{Verb: script.Peek, Args: p.argsLocked(0)})
+		send(script.Op{Verb: script.Peek, Args: p.argsLocked(0)}, false)
 	}
 	return p.isHead
 }

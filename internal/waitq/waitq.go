@@ -137,7 +137,7 @@ func (ls *Lines) succeedLocked(p *Place, won bool) {
 	if from != nil && from == l.first && (p.joined || won) {
 		ls.config.Notify(ls.joinLocked(from), lazy)
 	}
-	ls.leaveNodesLocked(p, lazy)
+	ls.leaveNodesLocked(p, won && l.mode != script.Readers)
 	ls.retireLocked(p)
 }
 
