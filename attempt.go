@@ -3,7 +3,6 @@ package redlock
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/redlock/redlock/internal/gate"
 	"github.com/redlock/redlock/internal/redisnode"
@@ -199,75 +198,4 @@ func (a *attempt) writeBack(n int) (started bool) {
 		a.rounds[i], started = r, true
 	}
 	return started
-}
-
-// maxPermitTries bounds one try for a permit. Rivals pick free permits at random, so most of them
-// win each round, and only a crowd needs more than two.
-const maxPermitTries = 16
-
-// runForAnyPermit is run for a semaphore. Each permit has a number, and is an exclusive lock of its
-// own. Counting holders on each node would be unsafe: with 3 nodes and 2 permits, 3 holders could
-// each have a majority.
-//
-// A wake-up names the permit that has been freed, and a node that refuses one lists some that are free. So one
-// is found in a round trip or two, rather than in one for each permit.
-func (a *attempt) runForAnyPermit(ctx context.Context) ([]*grant, error) {
-	permits := a.lock.mode.Permits()
-	pick := func(n int) int { return int(a.dispatcher.env.Below(int64(n))) }
-	if a.place == nil || a.permit < 0 {
-		a.permit = pick(permits)
-	}
-	for tried := []int(nil); ; {
-		a.stoppedBy = nil
-		grants, err := a.run(ctx)
-		tried = append(tried, a.permit)
-		if a.stoppedBy == nil || len(tried) == maxPermitTries {
-			return grants, err
-		}
-		free := freePermits(a.stoppedBy.snapshot(), permits, tried)
-		if len(free) == 0 {
-			return grants, err
-		}
-		a.permit, a.class = free[pick(len(free))], min(a.class, gate.Continuing)
-	}
-}
-
-// freePermits returns the untried permits that the most nodes have offered, if a majority might still grant them.
-// Among equals it keeps to one node's offers, since that node has offered other ones to the rest of its batch.
-func freePermits(s snapshot, permits int, tried []int) (best []int) {
-	if s.verdict != refused || s.details == nil {
-		return nil
-	}
-	offers := make([][]int, len(s.votes))
-	var open nodeSet // may grant a permit that they have not offered
-	for node, v := range s.votes {
-		all := v.kind != pending && v.kind != yes
-		if v.kind == no {
-			offers[node], all = s.details[node].FreePermits()
-		}
-		if !all {
-			open |= only(node)
-		}
-	}
-	most, from := 0, 0
-	for node, offered := range offers {
-		for _, permit := range offered {
-			var by nodeSet
-			for other := range offers {
-				if slices.Contains(offers[other], permit) {
-					by |= only(other)
-				}
-			}
-			if permit < 0 || permit >= permits || (by|open).size() < majority(len(s.votes)) || slices.Contains(tried, permit) {
-				continue
-			}
-			if by.size() > most {
-				most, from, best = by.size(), node, best[:0]
-			}
-			if by.size() == most && node == from {
-				best = append(best, permit)
-			}
-		}
-	}
-	return best
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -19,11 +20,12 @@ import (
 // The dispatcher sends rounds to a client's nodes, and waits for their verdicts.
 type dispatcher struct {
 	*config
-	nodes  []*node
-	gate   *gate.Gate          // see admit
-	heavy  *semaphore.Weighted // see admit
-	polls  *semaphore.Weighted // see maxPolls
-	alarms alarmPool
+	nodes     []*node
+	gate      *gate.Gate          // see admit
+	heavy     *semaphore.Weighted // see admit
+	polls     *semaphore.Weighted // see maxPolls
+	soundedAt atomic.Pointer[time.Time]
+	alarms    alarmPool
 
 	// order is held while rounds are queued, so that all nodes get this client's requests in one
 	// order, and its own callers never split a vote.
@@ -87,6 +89,14 @@ func (d *dispatcher) roundTrip(key *script.Key) time.Duration {
 	}
 	slices.Sort(took)
 	return max(time.Duration(took[majority(len(took))-1]), 0)
+}
+
+// sound keeps roundTrip fresh while nothing else is sent. All callers together send one request in each pause.
+func (d *dispatcher) sound(key *script.Key) {
+	now := d.now.mono()
+	if last := d.soundedAt.Load(); (last == nil || now.Sub(*last) >= retryPause) && d.soundedAt.CompareAndSwap(last, &now) {
+		d.notify(d.everyNode(), script.Op{Verb: script.Peek, Args: &script.Args{Key: key}}, nil)
+	}
 }
 
 // newRound prepares a round that ends one node timeout after start, or sooner if limit says so.

@@ -17,7 +17,8 @@ import (
 var (
 	// ErrBusy means that a majority could vote, and someone else holds the lock or is ahead in line.
 	ErrBusy = errors.New("redlock: lock is busy")
-	// ErrNoQuorum means that no majority could vote in time. A [*QuorumError] has the causes.
+	// ErrNoQuorum means that no majority could vote in time. A [*QuorumError] has the causes, or says
+	// that this client is overloaded.
 	ErrNoQuorum = errors.New("redlock: no quorum")
 	// ErrQuarantined is one cause of [ErrNoQuorum]: a node may have forgotten a lock that is still
 	// held. The text says why, and when the node votes again.

@@ -279,8 +279,11 @@ func (k *keeper) dropRefsLocked(l *Lease) (unused []*grant) {
 // releaseKeys removes the tokens of grants that are over from the nodes, and returns an error if one
 // turns out to have been taken away. Such grants no longer change, so it needs no mutex.
 func (k *keeper) releaseKeys(grants []*grant) (gone error) {
-	k.dispatcher.gate.Burden(len(grants)) // a flood of releases would keep acquires from the nodes for too long
-	defer k.dispatcher.gate.Burden(-len(grants))
+	// A flood of releases would keep acquires from the nodes for too long. Those for a shard that is down do not.
+	if len(grants) > 0 && k.dispatcher.reachesMajority(grants[0].Key) {
+		k.dispatcher.gate.Burden(len(grants))
+		defer k.dispatcher.gate.Burden(-len(grants))
+	}
 	rounds := make([]*round, 0, 1)
 	for _, g := range grants {
 		rounds = append(rounds, k.dispatcher.newRelease(&g.token, releaseRule))

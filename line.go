@@ -68,7 +68,7 @@ func (w *waiter) acquireInLine(tried bool) (g *grant, err error) {
 	var isHead bool
 	w.place, isHead = w.lines.Enter(&w.key[0], w.lock.mode, min(w.dispatcher.now().wall, maxProposal))
 	defer func() {
-		if g == nil && w.ctx.Err() == nil && (errors.Is(err, ErrBusy) || errors.Is(err, ErrNoQuorum)) && !outranTTL(w.reason) {
+		if g == nil && w.ctx.Err() == nil && (errors.Is(err, ErrBusy) || errors.Is(err, ErrNoQuorum)) {
 			w.lines.GiveUp(w.place, w.reason, isPermanent(w.reason))
 		}
 		w.lines.Leave(w.place, g != nil)
@@ -104,8 +104,7 @@ func (w *waiter) awaitQuickerNodes() error {
 			return w.giveUp()
 		}
 		if d.roundTrip(&w.key[0]) >= validity(w.lock.config.ttl, d.drift) {
-			// Nothing else may be under way, to show that the nodes are quick again.
-			d.notify(d.everyNode(), script.Op{Verb: script.Peek, Args: &script.Args{Key: &w.key[0]}}, nil)
+			d.sound(&w.key[0])
 		} else if !d.isClosed() {
 			return nil
 		}
@@ -151,10 +150,11 @@ func (w *waiter) follow() (behindHolder bool, _ error) {
 // It returns neither a grant nor an error if the waiter has become a follower again.
 func (w *waiter) lead() (*grant, error) {
 	for {
-		// A try that has outrun its TTL may say nothing of the nodes, so the others are not told, and it asks at once.
 		wake, hasQuorum := waitq.Ask, !errors.Is(w.reason, ErrNoQuorum)
 		var err error
-		if !outranTTL(w.reason) {
+		if outranTTL(w.reason) { // which may say nothing of the nodes, so it asks them at once
+			w.lines.Explain(w.place, w.reason)
+		} else {
 			isHead, joined := w.lines.KeepWaiting(w.place, w.reason, hasQuorum)
 			if !isHead {
 				return nil, nil

@@ -188,7 +188,8 @@ type BackOff interface {
 
 // WithBackOff paces retries with a policy that newBackOff makes for each wait. A waiter also tries
 // when it is woken, and often enough to keep its place in line; those tries do not use the policy
-// up. The default is jittered, and never stops.
+// up. A client that waits for hundreds of keys retries each less often than the policy says. The default
+// is jittered, and never stops.
 func WithBackOff(newBackOff func() BackOff) LockOption {
 	return lockOption(func(c *lockConfig) error {
 		if newBackOff == nil {

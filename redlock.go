@@ -1,3 +1,26 @@
+// Package redlock locks keys across several independent Redis masters.
+//
+// A [Client] asks all its nodes at once, and gives a [Lease] when a majority has granted the key
+// inside a validity window that allows for clock drift. The lease renews itself until it is
+// released, and its context ends if it is lost.
+//
+//	err := client.Mutex("account:42").Do(ctx, func(ctx context.Context) error {
+//		fence, err := redlock.Fence(ctx, "account:42")
+//		if err != nil {
+//			return err
+//		}
+//		return store.Debit(ctx, "account:42", fence, 100)
+//	})
+//
+// No lock with a time limit can stop a holder that was paused and wakes after its lease. The
+// fencing token that [Fence] returns can: it rises with each holder, and the protected store refuses
+// one that is out of date. Package sqlfence is that check for SQL databases.
+//
+// A node that has just started may have forgotten a lock, so it does not vote until it has been up
+// for the longest TTL, and up to a second or two more. On servers that are all new, the first lock
+// therefore takes about 11 s. Package redlocktest has nodes for unit tests, with no such wait.
+//
+// The repository's docs/guarantees.md says what is promised, and on which assumptions.
 package redlock
 
 import (
@@ -199,12 +222,16 @@ func (c *Client) newKey(name string) (script.Key, error) {
 // it gives up, its error matches the last reason, [ErrBusy] or [ErrNoQuorum], and also the error of
 // ctx if that has ended. What no retry can mend, such as a wrong password, it returns at once.
 //
+// A deadline of ctx is taken to cover the work too. A waiter that has less time left than such work has
+// lately taken lets later ones pass, and still tries if nobody else waits. To bound the wait alone, use [WithMaxWait].
+//
 // If ctx carries a lease on a key, from the same client, Acquire re-enters it with no I/O and the
 // same fence. A lease lends an exclusive key or a permit to one nested lease at a time, so siblings
 // wait for each other. If that lease is lost, so is this call, with [ErrLost].
 func (l *Lock) Acquire(ctx context.Context) (*Lease, error) { return l.acquire(ctx, false) }
 
-// TryAcquire is [Lock.Acquire] with one try. It does not jump the line.
+// TryAcquire is [Lock.Acquire] with one try. It does not jump the line. In a client that
+// is overloaded it waits for room to make that try.
 func (l *Lock) TryAcquire(ctx context.Context) (*Lease, error) { return l.acquire(ctx, true) }
 
 func (l *Lock) acquire(ctx context.Context, once bool) (*Lease, error) {

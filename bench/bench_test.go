@@ -18,8 +18,8 @@ var tinyPlan = plan{
 	hang: 300 * time.Millisecond, waiters: 10, leases: 10, leaseTTL: 150 * time.Millisecond,
 	crowds: crowdPlan{
 		patience:   3 * time.Second,
-		semaphores: []semaphoreCase{{4, 8, 2}}, permitHold: 5 * time.Millisecond,
-		loads: []float64{0.5, 2}, work: 5 * time.Millisecond, deadline: 20 * time.Millisecond,
+		semaphores: []semaphoreCase{{4, 8, 2, 5 * time.Millisecond}},
+		loads:      []float64{0.5, 2}, work: 5 * time.Millisecond, deadline: 20 * time.Millisecond,
 		shortTTL: 120 * time.Millisecond, shortHold: 50 * time.Millisecond,
 		readers: 2, readerClients: 1, keys: 2, burst: 2, longLeases: 2, nested: 1,
 	},

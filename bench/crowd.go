@@ -17,7 +17,6 @@ type crowdPlan struct {
 	patience time.Duration
 
 	semaphores []semaphoreCase
-	permitHold time.Duration
 
 	loads          []float64     // as multiples of what the key can serve, rising
 	work, deadline time.Duration // of each caller of that key
@@ -30,13 +29,17 @@ type crowdPlan struct {
 	nested                                          int // and at a hundred times
 }
 
+const permitHold = 100 * time.Millisecond
+
 var fullCrowds = crowdPlan{
 	patience: 30 * time.Second,
 	semaphores: []semaphoreCase{
-		{100, 90, 1}, {100, 200, 1}, {100, 2000, 1}, {100, 200, 8}, {100, 200, 80}, {1024, 2048, 1}, {1024, 2048, 8},
+		{100, 90, 1, permitHold}, {100, 200, 1, permitHold}, {100, 2000, 1, permitHold}, {100, 200, 8, permitHold}, {100, 200, 80, permitHold},
+		{1024, 2048, 1, permitHold}, {1024, 2048, 8, permitHold},
+		// Longer holds tell a limit of the line from one of the processors.
+		{100, 200, 80, 10 * permitHold}, {1024, 2048, 1, 10 * permitHold}, {1024, 2048, 8, 10 * permitHold},
 	},
-	permitHold: 100 * time.Millisecond,
-	loads:      []float64{0.5, 1, 2, 5, 10}, work: 20 * time.Millisecond, deadline: 500 * time.Millisecond,
+	loads: []float64{0.5, 1, 2, 5, 10}, work: 20 * time.Millisecond, deadline: 500 * time.Millisecond,
 	shortTTL: 2 * time.Second, shortHold: 12 * time.Second,
 	readers: 1000, readerClients: 100, keys: 3000, burst: 5000, longLeases: 7000, nested: 1000,
 }

@@ -13,13 +13,16 @@ import (
 	"github.com/redlock/redlock"
 )
 
-type semaphoreCase struct{ permits, callers, clients int }
+type semaphoreCase struct {
+	permits, callers, clients int
+	hold                      time.Duration
+}
 
 func (c semaphoreCase) String() string {
 	if c.clients == 1 {
-		return fmt.Sprintf("%d permits, %d callers in one client", c.permits, c.callers)
+		return fmt.Sprintf("%d permits held for %v, %d callers in one client", c.permits, c.hold, c.callers)
 	}
-	return fmt.Sprintf("%d permits, %d callers over %d clients", c.permits, c.callers, c.clients)
+	return fmt.Sprintf("%d permits held for %v, %d callers over %d clients", c.permits, c.hold, c.callers, c.clients)
 }
 
 // fullSemaphores shows how much of a semaphore is put to use by callers that never pause.
@@ -51,8 +54,8 @@ func (b *bench) permitsInUse(d deployment, c semaphoreCase) (float64, error) {
 		return 0, err
 	}
 	defer closeAll()
-	key, hold, start := freshKey(), b.crowds.permitHold, time.Now()
-	from, to := b.turn, 4*b.turn
+	key, hold, start := freshKey(), c.hold, time.Now()
+	from, to := b.turn+hold, 5*b.turn+3*hold
 	// Not a deadline, which the library could act on.
 	ctx, cancel := context.WithCancel(background)
 	defer cancel()

@@ -121,7 +121,7 @@ func (q *Queue[T]) pushLocked(request T) error {
 	case !traits.Lazy && !q.lazyUntil.IsZero(): // even one that is refused
 		q.lazyUntil = time.Time{}
 		q.stopTimerLocked()
-	case traits.Lazy && len(q.urgent.entries)+len(q.due.entries)+len(q.waiting.entries) == 0:
+	case traits.Lazy && !q.stopped && len(q.urgent.entries)+len(q.due.entries)+len(q.waiting.entries) == 0:
 		q.lazyUntil = q.now().Add(q.limits.Pause)
 	}
 	switch {

@@ -15,7 +15,7 @@ const roundTrip, pause, linger = 10 * time.Millisecond, 50 * time.Millisecond, 1
 
 var errDown = errors.New("down")
 
-// A destination takes requests whose first letter is their class: u for urgent, c for cleanup, and
+// A destination takes requests whose first letter is their class: u for urgent, c for cleanup, z for lazy, and
 // any other for ordinary. A request is its own key, or has it after a colon. One with a "!" weighs a whole
 // batch. While the destination is down, it asks for cleanups to be retried.
 type destination struct {
@@ -51,6 +51,7 @@ func withLimits(t *testing.T, limits Limits, story func(*destination)) {
 
 func (*destination) Traits(request string) Traits {
 	traits := Traits{Key: request[strings.Index(request, ":")+1:], Weight: 1, Class: map[byte]Class{'u': Urgent, 'c': Cleanup}[request[0]]}
+	traits.Lazy = request[0] == 'z'
 	if strings.Contains(request, "!") {
 		traits.Weight = 100
 	}
@@ -220,5 +221,16 @@ func TestStoppingFlushesRetriesAtOnceAndRefusesTheRest(t *testing.T) {
 			t.Errorf("a request after the stop gave %v", why)
 		}
 		d.wantBatches("0s [c1]", "20ms [c1]")
+	})
+}
+
+func TestALazyRequestWaitsAPauseForCompany(t *testing.T) {
+	withDestination(t, func(d *destination) {
+		d.mustPush("z1")
+		time.Sleep(time.Second)
+		d.mustPush("z2")
+		time.Sleep(time.Millisecond)
+		d.mustPush("1")
+		d.wantBatches(fmt.Sprint(pause, " [z1]"), "1.001s [z2 1]")
 	})
 }

@@ -44,10 +44,10 @@ var mayImport = map[string][]string{
 // layers has the files of the top folder, lowest first. A file may use those of earlier rows, and
 // those of its own.
 var layers = [][]string{
-	{"doc.go"}, {"errors.go"}, {"event.go"}, {"clock.go"}, {"quorum.go"}, {"options.go"}, {"report.go"},
+	{"errors.go"}, {"event.go"}, {"clock.go"}, {"quorum.go"}, {"options.go"}, {"report.go"},
 	{"round.go"}, {"maxttl.go"}, {"quarantine.go"}, {"node.go", "sender.go"}, {"dispatch.go"}, {"admission.go"}, {"wait.go"},
 	{"keeper.go", "renewal.go", "lease.go", "reentrant.go"}, // all under the keeper's mutex
-	{"attempt.go"}, {"line.go"}, {"acquire.go"}, {"redlock.go"},
+	{"attempt.go", "permit.go"}, {"line.go"}, {"acquire.go"}, {"redlock.go"},
 	{"health.go"}, {"check.go"}, {"inspect.go"}, {"force.go"},
 }
 

@@ -50,7 +50,7 @@ type Ending uint8
 const (
 	InTime   Ending = iota
 	CutShort        // by the deadline
-	Unbound         // the deadline was only meant for the wait
+	Unbound         // it was cancelled, or went on for long: the deadline may only be meant for the wait
 )
 
 // Held learns from a lease how much time its job needs: a little more than the longest of late.
@@ -71,7 +71,7 @@ func (ls *Lines) Held(key *script.Key, budget, held time.Duration, ending Ending
 	case CutShort:
 		need = max(2*held, ls.needLocked(key, budget))
 	case Unbound:
-		need = 0
+		need = ls.needLocked(key, budget) / 2
 	}
 	ls.needs[job] = min(need, budget)
 }

@@ -163,7 +163,7 @@ func TestTheNeedOfAJobFollowsItsHolds(t *testing.T) {
 		held   time.Duration
 		ending Ending
 		want   time.Duration
-	}{{ms, CutShort, 50 * ms}, {50 * ms, CutShort, 100 * ms}, {128 * ms, InTime, 160 * ms}, {ms, InTime, 140 * ms}, {300 * ms, CutShort, budget}, {ms, Unbound, 0}} {
+	}{{ms, CutShort, 50 * ms}, {50 * ms, CutShort, 100 * ms}, {128 * ms, InTime, 160 * ms}, {ms, InTime, 140 * ms}, {300 * ms, CutShort, budget}, {ms, Unbound, budget / 2}} {
 		if w.Held(key, budget, step.held, step.ending); w.needLocked(key, budget) != step.want {
 			t.Fatalf("after %+v the need is %v", step, w.needLocked(key, budget))
 		}

@@ -82,7 +82,7 @@ func (ls *Lines) Turn(head *Place) (ticket string, permit int) {
 	return head.ticket, permit
 }
 
-// Explain tells the followers why their head's first try is held up, so that their own limits apply.
+// Explain tells the followers what holds their head up, unless they have a reason, so that their own limits apply.
 func (ls *Lines) Explain(head *Place, reason error) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
@@ -152,12 +152,13 @@ func (ls *Lines) Ask(p *Place, join bool, send func(op script.Op, lazy bool)) (i
 	return p.isHead
 }
 
-// Rejoin restores a head's place after a try that failed. A node takes the place away with a permit that it
-// grants, and shortens a long one when it wakes it.
+// Rejoin restores a head's place after a try that failed. A node takes the place away when it admits a reader or
+// grants a permit, and shortens a long one when it wakes it.
 func (ls *Lines) Rejoin(p *Place, granted bool) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if p.joined && (granted && p.line.mode.Permits() > 0 || p.joinedFor > pollsPerPlace*PollInterval) {
+	mode := p.line.mode
+	if p.joined && (mode == script.Readers || granted && mode.Permits() > 0 || p.joinedFor > pollsPerPlace*PollInterval) {
 		ls.config.Notify(ls.joinLocked(p), false)
 	}
 }

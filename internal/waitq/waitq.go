@@ -133,11 +133,10 @@ func (ls *Lines) succeedLocked(p *Place, won bool) {
 	// Queued now, the next ticket is on the nodes before this one's leaving, or its release,
 	// can wake someone who came later.
 	// Until a mutex is released its line does not matter, so a short hold saves a request to each node.
-	lazy := won && l.mode == script.Exclusive
 	if from != nil && from == l.first && (p.joined || won) {
-		ls.config.Notify(ls.joinLocked(from), lazy)
+		ls.config.Notify(ls.joinLocked(from), won && l.mode == script.Exclusive)
 	}
-	ls.leaveNodesLocked(p, won && l.mode != script.Readers)
+	ls.leaveNodesLocked(p, won && l.mode != script.Readers) // the nodes that granted a permit have dropped its place
 	ls.retireLocked(p)
 }
 
