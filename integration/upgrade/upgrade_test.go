@@ -105,6 +105,9 @@ func testTogether(t *testing.T, released version, servers []*rig.Server, urls []
 		t.Run(direction+"/line", func(t *testing.T) {
 			testLine(t, first[0].in(t), second[0].in(t), first[1].in(t), second[1].in(t))
 		})
+		t.Run(direction+"/sharing", func(t *testing.T) {
+			testSharedTurns(t, first[0].in(t), second[0].in(t), first[1].in(t), second[1].in(t))
+		})
 	}
 	wantRecord()
 	newer[0].release("throughout")
@@ -143,7 +146,7 @@ func testExclusion(t *testing.T, holder, rival client) {
 	}
 }
 
-// testLine needs a client for each waiter, since only the first waiter of a process has a place on the nodes.
+// testLine needs a client for each waiter, since a released client has only one place on the nodes.
 func testLine(t *testing.T, clients ...client) {
 	key := t.Name()
 	holder := clients[len(clients)-1]
@@ -160,6 +163,31 @@ func testLine(t *testing.T, clients ...client) {
 			later.wantOf(peer.Waiting, "peek", "waiter")
 		}
 		c.release("waiter")
+	}
+}
+
+// testSharedTurns has waiters of both versions, in turn, for a lock that several may have.
+func testSharedTurns(t *testing.T, clients ...client) {
+	for kind, together := range map[peer.Lock]int{reader: len(clients), twoPermits: 2} {
+		key := t.Name() + nameOf(kind)
+		clients[0].hold("holder", on(key, mutex))
+		for i, c := range clients {
+			c.want(peer.OK, "queue", "waiter", on(key, kind))
+			c.waitLine(key, i+1)
+		}
+		clients[0].release("holder")
+		for i, c := range clients {
+			if i >= together {
+				for _, later := range clients[i:] {
+					later.wantOf(peer.Waiting, "peek", "waiter")
+				}
+				clients[i-together].release("waiter")
+			}
+			c.wantOf(peer.OK, "await", "waiter")
+		}
+		for _, c := range clients[len(clients)-together:] {
+			c.release("waiter")
+		}
 	}
 }
 
