@@ -84,6 +84,7 @@ type Queue[T any] struct {
 	// Batches are filled in this order. Retries go before the others: a later request may depend on them.
 	urgent, due, waiting list[T]
 	passed               bool       // the last batch had only urgent requests, and passed a full one
+	urgentOfLate         int        // their weight in recent batches, halved with each
 	retries              []entry[T] // oldest first; they become due at retryAt
 	retryAt              time.Time
 	restUntil            time.Time // zero unless the destination has just failed
@@ -224,13 +225,16 @@ func (q *Queue[T]) onTimer() {
 // fillLocked gives a lane the requests that leave next, if any.
 func (q *Queue[T]) fillLocked(l *lane[T]) {
 	// Replies come when the whole batch has run, so urgent requests do not travel with a full one.
-	// They take turns with a quarter of one, and so get most of the destination's time if they need it.
-	full := q.due.weight+q.waiting.weight >= int(q.limits.Batch)
+	// They take turns with it.
 	room := q.limits.Batch
-	if full && q.passed {
-		room = (room + 3) / 4
-	} else {
+	full := q.due.weight+q.waiting.weight >= int(room)
+	if !full || !q.passed {
 		q.urgent.take(&l.cargo, room, q.busy)
+	}
+	// Nothing bounds a flood of cleanups, and it would halve the rate of urgent requests just when they need it all.
+	q.urgentOfLate = q.urgentOfLate/2 + l.weight
+	if cleanups := len(q.waiting.entries) - q.waiting.bounded; 4*cleanups > int(room) && 4*q.urgentOfLate > int(room) {
+		room = (room + 3) / 4
 	}
 	if q.passed = full && len(l.requests) > 0; !q.passed {
 		q.waiting.take(&l.cargo, q.due.take(&l.cargo, room, q.busy), q.busy)

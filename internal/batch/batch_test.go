@@ -173,7 +173,7 @@ func TestUrgentRequestsGoAheadInEveryBatch(t *testing.T) {
 func TestAnUrgentRequestDoesNotTravelWithAFullBatch(t *testing.T) {
 	withDestination(t, func(d *destination) {
 		d.mustPush("1 2 u1")
-		d.wantBatches("0s [u1]", "10ms [1]", "20ms [2]")
+		d.wantBatches("0s [u1]", "10ms [1 2]")
 	})
 }
 
@@ -197,7 +197,7 @@ func TestAFullQueueTakesOnlyCleanups(t *testing.T) {
 		if !slices.Equal(refused, []string{"4", "u4"}) || !errors.Is(why, ErrFull) {
 			t.Errorf("refused %q: %v", refused, why)
 		}
-		d.wantBatches("0s [u1 u2]", "10ms [1]", "20ms [u3]", "30ms [2]", "40ms [3 c1]")
+		d.wantBatches("0s [u1 u2]", "10ms [1]", "20ms [u3]", "30ms [2 3]", "40ms [c1]")
 	})
 }
 
@@ -232,5 +232,12 @@ func TestALazyRequestWaitsAPauseForCompany(t *testing.T) {
 		time.Sleep(time.Millisecond)
 		d.mustPush("1")
 		d.wantBatches(fmt.Sprint(pause, " [z1]"), "1.001s [z2 1]")
+	})
+}
+
+func TestAFloodGetsShortTurnsBetweenUrgentRequests(t *testing.T) {
+	withDestination(t, func(d *destination) {
+		d.mustPush("c1 c2 c3 c4 c5 u1 u2 u3")
+		d.wantBatches("0s [u1 u2]", "10ms [c1]", "20ms [u3]", "30ms [c2 c3]", "40ms [c4 c5]")
 	})
 }

@@ -89,20 +89,21 @@ local function pass_turn(line, sender, lock, holders, mode, permit)
   if not (contended and has_clock()) then
     return
   end
-  local is_semaphore = mode ~= READERS and capacity_of(mode) > 1
-  if not is_semaphore or select(2, remind_first(line, sender, lock, holders)) ~= mode then
-    return wake_line(line, sender, lock, holders)
-  end
-  local room = room_in(lock, holders, mode)
-  if room > 0 then
+  local _, first_wants, _, dropped = waiter_at(line, 0)
+  if first_wants == mode and mode ~= READERS and capacity_of(mode) > 1 then
+    local room = room_in(lock, holders, mode)
+    if room < 1 then
+      return
+    end
     local ticket, wants, place = waiter_at(line, room - 1)
     if wants == mode and ticket ~= sender and takes_offers(ticket) then
       wake(line, place, permit)
-    elseif wants and wants ~= mode then
-      return wake_line(line, sender, lock, holders)
     end
-    wake_first_afterwards(line, sender, lock, holders)
+    if dropped == 0 and (wants or mode) == mode then
+      return wake_first_afterwards(line, sender, lock, holders)
+    end
   end
+  wake_line(line, sender, lock, holders)
 end
 
 -- No ticket is later than all.
