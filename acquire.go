@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/waitq"
@@ -18,6 +19,8 @@ type acquisition struct {
 	lock   *lockSpec
 	lease  *Lease
 	grants []*grant // gathered so far, and renewed meanwhile
+	// gotFirst is when it got its first keys, if it has had to wait.
+	gotFirst time.Time
 }
 
 func acquire(ctx context.Context, k *keeper, lock *lockSpec, once bool) (*Lease, error) {
@@ -78,7 +81,8 @@ func (a *acquisition) run() error {
 		}
 		if err = a.refresh(); err == nil {
 			if a.reason != nil {
-				a.lease.waited = a.dispatcher.now.mono().Sub(a.start)
+				now := a.dispatcher.now.mono()
+				a.lease.waited, a.lease.gathered = now.Sub(a.start), now.Sub(cmp.Or(a.gotFirst, a.start))
 			}
 			if err = a.keeper.bind(a.lease, a.grants); err == nil {
 				return nil
@@ -103,11 +107,14 @@ func (a *acquisition) run() error {
 // while it holds all lower keys and no higher one: any other way deadlocks.
 func (a *acquisition) gather(keys []script.Key) error {
 	keep := func(won ...*grant) {
+		if len(a.grants) == 0 && len(won) > 0 && a.reason != nil {
+			a.gotFirst = a.dispatcher.now.mono()
+		}
 		a.keeper.adopt(won)
 		a.grants, keys = append(a.grants, won...), keys[len(won):]
 		a.isHolding = a.isHolding || len(won) > 0
 	}
-	for len(keys) > 0 {
+	for place := (*waitq.Place)(nil); len(keys) > 0; {
 		// Rivals for one mutex line up in the process before any of them talks to Redis.
 		tried := len(keys) > 1 || a.lock.mode != script.Exclusive || a.once()
 		if tried {
@@ -116,11 +123,12 @@ func (a *acquisition) gather(keys []script.Key) error {
 				return err
 			}
 		}
-		w := waiter{wait: &a.wait, lines: a.lines, lock: a.lock, key: keys[:1]}
+		w := waiter{wait: &a.wait, lines: a.lines, lock: a.lock, key: keys[:1], place: place, holdsKeys: len(a.grants) > 0}
 		g, err := w.acquire(tried)
 		if err != nil {
 			return err
 		}
+		place = w.place
 		keep(g)
 	}
 	return nil

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/redlock/redlock/internal/gate"
 	"github.com/redlock/redlock/internal/script"
 )
@@ -73,23 +75,39 @@ func (d *dispatcher) dismiss(a *admission) {
 	}
 }
 
-// holdUp says why a caller has no room. Nodes that fail keep the room full too.
+// admitPoll waits for room for a head's question, and returns where to give it back. Keys whose nodes are failing
+// have room of their own, so that a shard that hangs delays no waiter on another.
+func (d *dispatcher) admitPoll(ctx context.Context, key *script.Key) (*semaphore.Weighted, error) {
+	if d.reachesMajority(key) {
+		if err := d.polls.Acquire(ctx, 1); err != nil || d.reachesMajority(key) {
+			return d.polls, err
+		}
+		d.polls.Release(1)
+	}
+	return d.failingPolls, d.failingPolls.Acquire(ctx, 1)
+}
+
+// holdUp says why a caller has no room. Nodes that do not answer keep the room full too.
 func (d *dispatcher) holdUp(a *admission) error {
-	switch {
-	case !d.reachesMajority(a.key):
-		return d.failingNodes(a.key)
-	case d.gate.IsClosedTo(a.class):
+	if err := d.silence(a.key); err != nil {
+		return err
+	}
+	if d.gate.IsClosedTo(a.class) {
 		return tooManyLeases()
 	}
 	return tooManyRequests()
 }
 
-func (d *dispatcher) failingNodes(key *script.Key) error {
-	failure := &QuorumError{}
+// silence names the nodes that are not answering about a key, unless a majority is.
+func (d *dispatcher) silence(key *script.Key) error {
+	var silent []*NodeError
 	for _, n := range d.nodes {
-		if n.isFailing(key) {
-			failure.Nodes = append(failure.Nodes, &NodeError{Addr: n.addr, Err: errFailing})
+		if n.isSilent(key) {
+			silent = append(silent, &NodeError{Addr: n.addr, Err: errSilent})
 		}
 	}
-	return failure
+	if len(d.nodes)-len(silent) >= majority(len(d.nodes)) {
+		return nil
+	}
+	return &QuorumError{Nodes: silent}
 }

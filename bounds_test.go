@@ -239,3 +239,43 @@ func TestBoundsCloseEndsAWaitForRoom(t *testing.T) {
 		s.is("the waiter", err, ErrClosed)
 	})
 }
+
+func TestBoundsNodesThatHaveJustHungAreBlamedForAFullGate(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.acquireMany(1)
+		s.set(manner{delay: time.Second, failure: errDown}, 0, 1, 2)
+		go s.Mutex("first").TryAcquire(s.t.Context())
+		synctest.Wait()
+		s.dispatcher.gate.Burden(maxInFlight)
+		_, err := s.Mutex("k", WithMaxWait(500*milli)).Acquire(s.t.Context())
+		if failure, ok := errors.AsType[*QuorumError](err); !ok || len(failure.Nodes) != 3 {
+			t.Errorf("got %v, want the three silent nodes", err)
+		}
+	})
+}
+
+// On a cluster, that room is what the waiters on other shards need.
+func TestBoundsWaitersOnFailingNodesLeaveTheRoomForPolls(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.set(manner{refuse: true}, 0, 1, 2, 3, 4)
+		for i := range 2 * maxPolls {
+			go s.Mutex(strconv.Itoa(i), WithMaxWait(time.Minute)).Acquire(s.t.Context())
+		}
+		time.Sleep(time.Second)
+		s.set(manner{delay: time.Second, failure: errDown}, 0, 1, 2, 3, 4)
+		time.Sleep(3 * time.Second)
+		if !s.dispatcher.polls.TryAcquire(maxPolls) {
+			t.Error("polls of failing nodes have some of the room")
+		}
+	})
+}
+
+func TestBoundsAHopelessTTLIsNotAnotherCallersError(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.set(manner{delay: 20 * milli}, 0, 1, 2, 3, 4)
+		go s.Mutex("k", WithTTL(shortestTTL), WithMaxWait(time.Second)).Acquire(s.t.Context())
+		time.Sleep(15 * milli)
+		_, err := s.Mutex("k").TryAcquire(s.t.Context())
+		s.is("a caller with a good TTL", err, ErrBusy)
+	})
+}

@@ -20,12 +20,12 @@ import (
 // The dispatcher sends rounds to a client's nodes, and waits for their verdicts.
 type dispatcher struct {
 	*config
-	nodes     []*node
-	gate      *gate.Gate          // see admit
-	heavy     *semaphore.Weighted // see admit
-	polls     *semaphore.Weighted // see maxPolls
-	soundedAt atomic.Pointer[time.Time]
-	alarms    alarmPool
+	nodes               []*node
+	gate                *gate.Gate          // see admit
+	heavy               *semaphore.Weighted // see admit
+	polls, failingPolls *semaphore.Weighted // see maxPolls
+	soundedAt           atomic.Pointer[time.Time]
+	alarms              alarmPool
 
 	// order is held while rounds are queued, so that all nodes get this client's requests in one
 	// order, and its own callers never split a vote.
@@ -39,7 +39,8 @@ type dispatcher struct {
 
 func newDispatcher(config *config, nodes []*node) *dispatcher {
 	return &dispatcher{
-		config: config, nodes: nodes, gate: gate.New(maxInFlight), heavy: semaphore.NewWeighted(1), polls: semaphore.NewWeighted(maxPolls),
+		config: config, nodes: nodes, gate: gate.New(maxInFlight), heavy: semaphore.NewWeighted(1),
+		polls: semaphore.NewWeighted(maxPolls), failingPolls: semaphore.NewWeighted(maxPolls),
 		closing: make(chan struct{}), calls: semaphore.NewWeighted(math.MaxInt64),
 	}
 }

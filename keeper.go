@@ -29,7 +29,6 @@ type keeper struct {
 	ttls       *ttlsInUse
 	reporter   *reporter
 	kick       chan struct{}
-	epoch      time.Time
 
 	mu       sync.Mutex
 	schedule schedule // every grant that is not over
@@ -57,7 +56,7 @@ type grant struct {
 	refs       *ref          // the first of those of unreleased leases
 	renewal    *renewal      // the scheduled one that is under way
 	renewalErr error         // why the latest renewal failed
-	due        time.Duration // since the keeper's epoch
+	due        time.Duration // since the epoch
 	rank       int32         // in the schedule
 	renews     bool
 	inBacklog  bool

@@ -18,7 +18,8 @@ type Lease struct {
 	ctx    leaseContext
 	cancel context.CancelCauseFunc
 	nesting
-	waited time.Duration // for others, before it was handed out
+	waited   time.Duration // for others, before it was handed out
+	gathered time.Duration // the part of that in which it had some of its keys
 
 	// Guarded by keeper.mu. refs and acquired do not change once the lease is handed out.
 	refs     []*ref        // to the grant of each key
@@ -249,13 +250,13 @@ func (k *keeper) reportHold(l *Lease, stopped error) {
 	left := time.Until(deadline)
 	budget, ending := l.waited+held+left, waitq.InTime
 	switch {
-	case errors.Is(stopped, context.Canceled), left < 0 && held > budget+budget/4:
+	case errors.Is(stopped, context.Canceled), left < 0 && held > budget+budget/32:
 		ending = waitq.Unbound
 	case left <= 0:
 		ending = waitq.CutShort
 	}
 	for i := range l.lock.keys {
-		k.lines.Held(&l.lock.keys[i], max(budget, 0), held, ending)
+		k.lines.Held(&l.lock.keys[i], max(budget, 0), l.gathered+held, ending)
 	}
 }
 

@@ -42,10 +42,11 @@ func sendAboutLine(d *dispatcher, op script.Op, rule rule, lazy bool) *round {
 // A waiter is an acquisition while it is in the line for one key.
 type waiter struct {
 	*wait
-	lines *waitq.Lines
-	lock  *lockSpec
-	key   []script.Key // just one
-	place *waitq.Place
+	lines     *waitq.Lines
+	lock      *lockSpec
+	key       []script.Key // just one
+	place     *waitq.Place // until it enters, the one from which it got a lower key, if any
+	holdsKeys bool         // of its own lock
 }
 
 // errStepOut ends the stay in line of a waiter whose TTL is too short for the nodes to answer in. As a head it
@@ -58,6 +59,7 @@ func (w *waiter) acquire(tried bool) (*grant, error) {
 		if g, err := w.acquireInLine(tried); !errors.Is(err, errStepOut) {
 			return g, err
 		}
+		w.place = nil
 		if err := w.awaitQuickerNodes(); err != nil {
 			return nil, err
 		}
@@ -66,10 +68,10 @@ func (w *waiter) acquire(tried bool) (*grant, error) {
 
 func (w *waiter) acquireInLine(tried bool) (g *grant, err error) {
 	var isHead bool
-	w.place, isHead = w.lines.Enter(&w.key[0], w.lock.mode, min(w.dispatcher.now().wall, maxProposal))
+	w.place, isHead = w.lines.Enter(&w.key[0], w.lock.mode, min(w.dispatcher.now().wall, maxProposal), w.place)
 	defer func() {
 		if g == nil && w.ctx.Err() == nil && (errors.Is(err, ErrBusy) || errors.Is(err, ErrNoQuorum)) {
-			w.lines.GiveUp(w.place, w.reason, isPermanent(w.reason))
+			w.lines.GiveUp(w.place, w.reasonForOthers(), isPermanent(w.reason))
 		}
 		w.lines.Leave(w.place, g != nil)
 	}()
@@ -80,7 +82,11 @@ func (w *waiter) acquireInLine(tried bool) (g *grant, err error) {
 			return g, err
 		}
 	}
-	w.lines.SetLimits(w.place, w.limits())
+	limits := w.limits()
+	if w.holdsKeys {
+		limits.Deadline = time.Time{} // letting others pass would only keep those keys from everybody
+	}
+	w.lines.SetLimits(w.place, limits)
 	for ; g == nil && err == nil; isHead = false {
 		if !isHead {
 			var behindHolder bool
@@ -94,6 +100,14 @@ func (w *waiter) acquireInLine(tried bool) (g *grant, err error) {
 		}
 	}
 	return g, err
+}
+
+// reasonForOthers is the waiter's reason, unless that is only its own TTL.
+func (w *waiter) reasonForOthers() error {
+	if key := &w.key[0]; outranTTL(w.reason) && w.dispatcher.silence(key) == nil {
+		return busy(key, w.lock.mode)
+	}
+	return w.reason
 }
 
 // awaitQuickerNodes waits outside the line until a majority answers within the validity of the waiter's TTL.
@@ -153,7 +167,7 @@ func (w *waiter) lead() (*grant, error) {
 		wake, hasQuorum := waitq.Ask, !errors.Is(w.reason, ErrNoQuorum)
 		var err error
 		if outranTTL(w.reason) { // which may say nothing of the nodes, so it asks them at once
-			w.lines.Explain(w.place, w.reason)
+			w.lines.Explain(w.place, w.reasonForOthers())
 		} else {
 			isHead, joined := w.lines.KeepWaiting(w.place, w.reason, hasQuorum)
 			if !isHead {
@@ -196,17 +210,18 @@ func (w *waiter) try(from turn) (*grant, error) {
 // Without a quorum it takes no place, not even for a moment: on a minority that only holds others up.
 func (w *waiter) ask(hasQuorum bool) (waitq.Wake, error) {
 	d := w.dispatcher
-	if err := d.polls.Acquire(w.waitCtx, 1); err != nil {
+	room, err := d.admitPoll(w.waitCtx, &w.key[0])
+	if err != nil {
 		return waitq.NotWoken, w.failed(err)
 	}
 	var r *round
 	isHead := w.lines.Ask(w.place, hasQuorum, func(op script.Op, lazy bool) { r = sendAboutLine(d, op, acquireRule, lazy) })
 	if !isHead {
-		d.polls.Release(1)
+		room.Release(1)
 		return waitq.Follow, nil
 	}
 	verdict, err := d.await(w.waitCtx, r)
-	d.polls.Release(1)
+	room.Release(1)
 
 	if verdict == accepted {
 		return waitq.Woken, nil

@@ -133,7 +133,13 @@ func (n *node) failedSince(key *script.Key, t time.Time) bool {
 // wasFloodedSince reports whether the node is sound on the queue of key, and has answered a batch of hundreds after t.
 func (n *node) wasFloodedSince(key *script.Key, t time.Time) bool {
 	at := n.senderFor(key).floodedAt.Load()
-	return at != nil && at.After(t) && !n.isFailing(key)
+	return at != nil && at.After(t) && !n.isSilent(key)
+}
+
+// isSilent reports whether the node is failing on the queue of key, or is so slow to answer that it seems about to.
+func (n *node) isSilent(key *script.Key) bool {
+	since := time.Duration(n.senderFor(key).unansweredSince.Load())
+	return n.isFailing(key) || since != 0 && n.now.mono().Sub(n.epoch)-since > max(n.overdueAfter(key), n.nodeTimeout/4)
 }
 
 // overdueAfter is when a request about key has taken this node much longer than usual.

@@ -77,7 +77,8 @@ type config struct {
 	logger      *slog.Logger // nil for whatever slog.Default is at the time
 	observer    func(context.Context, Event)
 	env         seam.Env
-	now         clock // reads env.Now
+	now         clock     // reads env.Now
+	epoch       time.Time // from which times that must be small are counted
 }
 
 func newConfig(nodes int, opts []Option) (*config, error) {
@@ -108,6 +109,7 @@ func newConfig(nodes int, opts []Option) (*config, error) {
 		mono, wall := envNow()
 		return instant{mono, wall}
 	}
+	c.epoch = c.now.mono()
 	switch {
 	case c.maxTTL != 0:
 	case c.quarantines:

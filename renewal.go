@@ -40,7 +40,7 @@ type backlog struct {
 type byExpiry []expiring
 
 type expiring struct {
-	at    time.Duration // since the keeper's epoch
+	at    time.Duration // since the epoch
 	grant *grant
 }
 

@@ -69,7 +69,7 @@ var (
 	errOutbid    = errors.New("gave no grant that can back this fence")
 	errNeverHad  = errors.New("never had this holder's key")
 	errFarAhead  = errors.New("has a fence counter over a day ahead of the other nodes'; Check, or redlock doctor, has the remedy")
-	errFailing   = errors.New("has failed this client's latest requests")
+	errSilent    = errors.New("has not answered this client's latest requests")
 	errNoReply   = errors.New("has not replied yet")
 )
 

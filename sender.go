@@ -26,7 +26,9 @@ type sender struct {
 	// roundTrip is how long the last batch took, in nanoseconds: 0 before any, and -1 if it failed.
 	roundTrip atomic.Int64
 	failedAt  atomic.Pointer[time.Time] // when a batch last failed; set before roundTrip says so
-	floodedAt atomic.Pointer[time.Time] // when a batch of hundreds was last answered
+	// unansweredSince is when the first batch since the last answer left, in nanoseconds after the epoch, or else 0.
+	unansweredSince atomic.Int64
+	floodedAt       atomic.Pointer[time.Time] // when a batch of hundreds was last answered
 }
 
 // Traits puts renewals and repairs ahead of the queue, so that no backlog can cost a lease.
@@ -114,6 +116,7 @@ func (l *lane) Send(rounds []*round, deadline time.Time) error {
 		l.ops, l.answers = l.ops[:0], answers[:0]
 	}()
 
+	l.unansweredSince.CompareAndSwap(0, int64(max(start.Sub(l.node.epoch), 1)))
 	sent, err := l.Exchange(l.ops, answers, deadline)
 	end := l.node.now()
 	l.observe(start, end.mono.Sub(start), answers, err)
@@ -205,6 +208,7 @@ func (s *sender) observe(start time.Time, took time.Duration, answers []redisnod
 	n := s.node
 	if err == nil {
 		s.roundTrip.Store(int64(max(took, 1)))
+		s.unansweredSince.Store(0)
 	} else {
 		s.failedAt.Store(new(start.Add(took)))
 		s.roundTrip.Store(-1)

@@ -2,7 +2,7 @@ package contract
 
 import (
 	"context"
-	"strconv"
+	"fmt"
 	"testing"
 	"time"
 
@@ -138,16 +138,18 @@ func TestAWaiterWhoseTTLIsTooShortHoldsNobodyUp(t *testing.T) {
 	})
 }
 
-func TestALongPlaceHoldsUpAFreeKeyNoLongerThanAnyOther(t *testing.T) {
+func TestLongPlacesOfTheDeadHoldUpAFreeKeyOnlyBriefly(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
 	forKinds(t, everyKind, 1, func(t *testing.T, bed *testbed.Bed, kind lockKind) {
-		// A client with very many waiters took this place, and died. The key has expired since, which wakes nobody.
+		// Clients with very many waiters took these places, and died. The key has expired since, which wakes nobody.
 		lapse := time.Now().Add(29 * time.Second)
-		rig.RunOn(t, bed.Servers, "ZADD", lineKey("k"), 0, "17000000000000000000000000000042"+strconv.FormatInt(lapse.UnixMilli(), 10))
+		for client := range 30 { // one after another, their times to answer would outlast them
+			rig.RunOn(t, bed.Servers, "ZADD", lineKey("k"), 0, fmt.Sprintf("1700000000000000%016d%d", client, lapse.UnixMilli()))
+		}
 		testbed.Acquire(t, kind.lock(bed.Client()))
 		if time.Now().After(lapse) {
-			t.Error("the caller waited until the place had lapsed")
+			t.Error("the caller waited until the places had lapsed")
 		}
 	})
 }

@@ -30,6 +30,8 @@ var crowds = []crowd{
 	{"many-keys", (*world).manyKeys},
 	{"hopeless-ttl", (*world).hopelessTTL},
 	{"writer-behind-readers", (*world).writerBehindReaders},
+	{"varied-holds", (*world).variedHolds},
+	{"one-stall", (*world).oneStall},
 }
 
 // In each hundred seeds, the crowds have one each, from firstCrowd on. That is early enough for a short run to have all.

@@ -38,6 +38,48 @@ func (w *world) tightDeadlines() {
 		done, possible, load, r.kind, w.permits, len(clients))
 }
 
+// variedHolds overloads a key from equal clients, which by chance learn different needs. None may be left out.
+func (w *world) variedHolds() {
+	const turns, load = 600, 2
+	r, clients, mean := on(mutex, w.freshKey()), w.extras(4), w.roundTrips(15)
+	done, total := make([]int, len(clients)), 0
+	for end := w.now() + turns*mean; w.now() < end; w.sleep(w.between(0, 2*mean/load)) {
+		i, hold := w.IntN(len(clients)), scale(mean, w.ExpFloat64())
+		w.spawn(&w.workers, func() {
+			if _, finished := clients[i].visitWithin(25*mean, r, hold); finished {
+				done[i]++
+				total++
+			}
+		})
+	}
+	w.measure(evenShares, 3*len(clients)*slices.Min(done) >= total, "equal clients finished %v calls", done)
+	possible := turns * mean / (mean + w.roundTrips(2))
+	w.measure(usefulWork, 10*total >= 8*int(possible), "%d calls of varied length finished in time, of %d that could", total, possible)
+}
+
+// oneStall has a call run into its deadline. Its client's later calls are quick, and must get the key beside another's.
+func (w *world) oneStall() {
+	clients, r, hold := w.extras(2), on(mutex, w.freshKey()), w.roundTrips(4)
+	limit, stop := 100*hold, false
+	clients[0].visitWithin(limit, r, 2*limit)
+	for range 5 {
+		w.spawn(&w.workers, func() {
+			for !stop {
+				clients[1].visit(clients[1].ctx, r, hold)
+			}
+		})
+	}
+	const calls = 10
+	done := 0
+	for range calls {
+		if _, finished := clients[0].visitWithin(limit, r, hold); finished {
+			done++
+		}
+	}
+	stop = true
+	w.measure(stallForgiven, done == calls, "after one stall, %d of %d calls finished", done, calls)
+}
+
 // ampleDeadlines has waiters whose deadlines differ, and all leave time to finish. None may pass another.
 func (w *world) ampleDeadlines() {
 	const waiters = 30

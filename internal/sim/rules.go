@@ -24,6 +24,8 @@ const (
 	readersTogether check.Rule = "readers enter together"
 	constantWork    check.Rule = "constant work for a reader"
 	usefulWork      check.Rule = "useful work"
+	evenShares      check.Rule = "even shares"
+	stallForgiven   check.Rule = "a stall is forgiven"
 	loneWaiterTries check.Rule = "a lone waiter tries"
 	soonestFirst    check.Rule = "soonest renewed first"
 	noLossToLoad    check.Rule = "no loss to load"

@@ -53,32 +53,51 @@ const (
 	Unbound         // it was cancelled, or went on for long: the deadline may only be meant for the wait
 )
 
-// Held learns from a lease how much time its job needs: a little more than the longest of late.
+// A need is how much time a job's work is taken to need.
+type need struct {
+	time    time.Duration
+	decayed time.Time // when a waiter that was not served last lowered it
+}
+
+// Held learns from a lease how much time its job needs: a little more than the longest of late. One lease at most
+// doubles that, or a single stall would make all of its client's waiters late.
 func (ls *Lines) Held(key *script.Key, budget, held time.Duration, ending Ending) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	job := jobOf(key, budget)
-	need, known := ls.needs[job]
+	job, before := jobOf(key, budget), ls.needLocked(key, budget)
+	n, known := ls.needs[job]
 	if !known && len(ls.needs) == maxJobs {
 		for other := range ls.needs {
 			delete(ls.needs, other)
 			break
 		}
 	}
-	switch ending {
-	case InTime:
-		need = max(held+held/4, need-need/8)
-	case CutShort:
-		need = max(2*held, ls.needLocked(key, budget))
-	case Unbound:
-		need = ls.needLocked(key, budget) / 2
+	switch most := max(2*before, budget/64); {
+	case ending == Unbound:
+		n.time = before / 2
+	case ending == CutShort:
+		n.time = max(min(2*held, most), before)
+	case known:
+		n.time = max(min(held+held/4, most), before-before/8)
+	default:
+		n.time = min(held+held/4, budget/2)
 	}
-	ls.needs[job] = min(need, budget)
+	n.time = min(n.time, budget)
+	ls.needs[job] = n
+}
+
+// doubtNeedLocked lowers a need a little, for a late waiter that was not served. Only leases correct a need, and a client
+// whose need is too high gets none while others wait. The pause keeps a heavy overload from wearing down one that is right.
+func (ls *Lines) doubtNeedLocked(p *Place) {
+	job, now := jobOf(p.key, p.limits.Budget), ls.config.Now()
+	if n, known := ls.needs[job]; known && now.Sub(n.decayed) >= n.time/2 {
+		ls.needs[job] = need{n.time - n.time/64, now}
+	}
 }
 
 func (ls *Lines) needLocked(key *script.Key, budget time.Duration) time.Duration {
-	if need, known := ls.needs[jobOf(key, budget)]; known {
-		return need
+	if n, known := ls.needs[jobOf(key, budget)]; known {
+		return n.time
 	}
 	return min(budget/guessedPart, mostGuessed)
 }
@@ -102,7 +121,7 @@ func (ls *Lines) isNearlyLateLocked(p *Place) bool {
 // that was just leaving.
 func (ls *Lines) usefulLifeLocked(p *Place) time.Duration {
 	life := p.joinedFor
-	for _, end := range []time.Time{p.limits.GiveUpAt, ls.lateAtLocked(p)} {
+	for _, end := range []time.Time{p.limits.GiveUpAt, p.lateAt} {
 		if !end.IsZero() {
 			life = min(life, end.Sub(p.joinedAt)-ls.config.RoundTrip(p.key)*3/2)
 		}
@@ -115,7 +134,7 @@ func (ls *Lines) makeLateLocked(p *Place) {
 	p.line.removeLocked(p)
 	ls.lastArrival++
 	p.isLate, p.arrival = true, lastTicket-ls.lastArrival
-	p.line.insertLocked(p)
+	p.line.insertLocked(p, p.line.firstLate)
 }
 
 // StepAside makes a head late, unless it has just been woken.

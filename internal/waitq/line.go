@@ -45,10 +45,10 @@ func (l *line) setReasonLocked(reason error) {
 	l.reason = reason
 }
 
-// insertLocked puts a place between those that have time and the late ones. Before a head it is one too, so
+// insertLocked puts a place before another, or at the end for nil. Before a head it is one too, so
 // the line may be left with too many heads, or too few.
-func (l *line) insertLocked(p *Place) {
-	p.prev, p.next = l.last, l.firstLate
+func (l *line) insertLocked(p, before *Place) {
+	p.prev, p.next = l.last, before
 	if p.next == nil {
 		l.last = p
 	} else {

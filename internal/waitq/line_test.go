@@ -54,7 +54,7 @@ func (w *world) run(op script.Op, _ bool) {
 
 // wait enters a waiter with so much time, or with no deadline for 0, and has it ask for its turn if it is a head.
 func (w *world) wait(key *script.Key, mode script.Mode, budget time.Duration) *Place {
-	p, _ := w.Enter(key, mode, w.now.UnixMicro())
+	p, _ := w.Enter(key, mode, w.now.UnixMicro(), nil)
 	var limits Limits
 	if budget > 0 {
 		limits = Limits{Deadline: w.now.Add(budget), Budget: budget}
@@ -163,7 +163,10 @@ func TestTheNeedOfAJobFollowsItsHolds(t *testing.T) {
 		held   time.Duration
 		ending Ending
 		want   time.Duration
-	}{{ms, CutShort, 50 * ms}, {50 * ms, CutShort, 100 * ms}, {128 * ms, InTime, 160 * ms}, {ms, InTime, 140 * ms}, {300 * ms, CutShort, budget}, {ms, Unbound, budget / 2}} {
+	}{
+		{ms, CutShort, 50 * ms}, {budget, CutShort, 100 * ms}, {128 * ms, InTime, 160 * ms}, {ms, InTime, 140 * ms},
+		{400 * ms, InTime, 280 * ms}, {300 * ms, CutShort, budget}, {ms, Unbound, budget / 2},
+	} {
 		if w.Held(key, budget, step.held, step.ending); w.needLocked(key, budget) != step.want {
 			t.Fatalf("after %+v the need is %v", step, w.needLocked(key, budget))
 		}
@@ -203,5 +206,32 @@ func TestACrowdPollsAtAnEvenRateAndKeepsItsPlaces(t *testing.T) {
 	}
 	if w.KeepWaiting(places[0], errBusy, true); w.Woken(places[heads-1], false) != Ask {
 		t.Error("one head has found the quorum back, and another sleeps on")
+	}
+}
+
+func TestANeedThatKeepsItsClientFromTheKeyWearsOff(t *testing.T) {
+	const budget = time.Second
+	w, key := newWorld(t), new(script.NewKey("", "k"))
+	for range 10 {
+		w.Held(key, budget, budget, CutShort)
+	}
+	for range 50 {
+		p := w.wait(key, script.Exclusive, budget)
+		w.StepAside(p)
+		w.now = w.now.Add(budget)
+		w.Leave(p, false)
+	}
+	if need := w.needLocked(key, budget); need > budget/2 {
+		t.Errorf("after 50 calls in vain, the need is %v", need)
+	}
+}
+
+func TestACallerKeepsItsArrivalFromKeyToKey(t *testing.T) {
+	w, lower, higher := newWorld(t), new(script.NewKey("", "a")), new(script.NewKey("", "b"))
+	earlier, first, later := w.wait(higher, script.Exclusive, 0), w.wait(lower, script.Exclusive, 0), w.wait(higher, script.Exclusive, 0)
+	w.Leave(first, true)
+	second, _ := w.Enter(higher, script.Exclusive, w.now.UnixMicro(), first)
+	if w.check(t, second.line); second.prev != earlier || second.next != later {
+		t.Error("it is not between those that came before and after its call")
 	}
 }

@@ -29,6 +29,7 @@ type Place struct {
 	joined       bool          // the nodes may have its ticket
 	joinedAt     time.Time     // when it last did
 	joinedFor    time.Duration // and for how long, unless its limits come first
+	lateAt       time.Time     // as it seemed then
 	wokenBy      uint32        // a bit for each node that has said "your turn" since it last asked
 	permit       int           // that the first of those nodes said was free
 	recheck      bool          // a wake-up may have been missed
@@ -170,7 +171,7 @@ func (ls *Lines) joinLocked(p *Place) script.Op {
 		ls.byTicket[p.ticket] = p
 		ls.listenIfNeededLocked()
 	}
-	p.joined, p.joinedAt, p.joinedFor = true, ls.config.Now(), ls.placeLifeLocked()
+	p.joined, p.joinedAt, p.joinedFor, p.lateAt = true, ls.config.Now(), ls.placeLifeLocked(), ls.lateAtLocked(p)
 	return script.Op{Verb: script.Join, Args: p.argsLocked(ls.usefulLifeLocked(p))}
 }
 

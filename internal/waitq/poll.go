@@ -54,6 +54,9 @@ func (ls *Lines) Sleep(head *Place, wanted time.Time) (pollAt, lateAt time.Time)
 		}
 		wanted = ls.epoch.Add((wanted.Sub(ls.epoch) + pollTick - 1).Truncate(pollTick))
 	}
+	if head.joined {
+		return wanted, head.lateAt // by which its place lapses
+	}
 	return wanted, ls.lateAtLocked(head)
 }
 

@@ -46,7 +46,7 @@ type Lines struct {
 	lastArrival   int64
 	pollers       int                 // heads that have had to wait
 	stranded      map[*Place]struct{} // those of them whose last request found no quorum
-	needs         map[job]time.Duration
+	needs         map[job]need
 	subscriptions subscriptions
 }
 
@@ -54,7 +54,7 @@ type Lines struct {
 func New(config Config) *Lines {
 	return &Lines{
 		config: config, poll: PollInterval, epoch: config.Now(), byKey: make(map[string]*line), byTicket: make(map[string]*Place),
-		stranded: make(map[*Place]struct{}), needs: make(map[job]time.Duration),
+		stranded: make(map[*Place]struct{}), needs: make(map[job]need),
 	}
 }
 
@@ -83,7 +83,10 @@ func nextArrival(last, wall int64) int64 {
 
 // Enter puts a waiter in line, behind all but the late ones. It arrives at wall, in microseconds since 1970,
 // which must have at most 16 digits. Every place must be given to [Lines.Leave].
-func (ls *Lines) Enter(key *script.Key, mode script.Mode, wall int64) (p *Place, isHead bool) {
+//
+// A caller that got another key from an earlier place keeps that one's arrival. It holds that key while it waits, and so
+// should not wait through a whole line again.
+func (ls *Lines) Enter(key *script.Key, mode script.Mode, wall int64, earlier *Place) (p *Place, isHead bool) {
 	p = &Place{key: key, permit: noPermit}
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
@@ -97,7 +100,14 @@ func (ls *Lines) Enter(key *script.Key, mode script.Mode, wall int64) (p *Place,
 		p.line = &line{mode: mode, width: leastWidth(mode), other: first}
 		ls.byKey[key.Name] = p.line
 	}
-	p.line.insertLocked(p)
+	before := p.line.firstLate
+	if earlier != nil && !earlier.isLate {
+		p.arrival, before = earlier.arrival, p.line.first
+		for before != p.line.firstLate && before.arrival < p.arrival {
+			before = before.next
+		}
+	}
+	p.line.insertLocked(p, before)
 	ls.chooseHeadsLocked(p.line)
 	return p, p.isHead
 }
@@ -109,6 +119,8 @@ func (ls *Lines) Leave(p *Place, won bool) {
 	l := p.line
 	if won {
 		ls.noteQuorumLocked(p, true)
+	} else if p.isLate {
+		ls.doubtNeedLocked(p)
 	}
 	if l.removeLocked(p); l.first == nil {
 		ls.forgetLocked(p.key, l)

@@ -60,11 +60,22 @@ function wake_line(line, sender, lock, holders)
   end
 end
 
+local ROLL_CALL = 32 -- places
+
 -- Returns the ticket and mode of the first in line. It may not know that its turn has come, if the place before it
 -- has just lapsed, or if the lock has expired and its next poll is far off.
 local function remind_first(line, sender, lock, holders)
   local ticket, mode, place, dropped = waiter_at(line, 0)
-  if ticket and (dropped > 0 or time_left(place) > USUAL_PLACE) then
+  local is_long = ticket and time_left(place) > USUAL_PLACE
+  if is_long and dropped > 0 and room_in(lock, holders, mode) > 0 then
+    -- More of the long places may be of the dead. They get their time to answer together, and not one after another.
+    for _, other in ipairs(call('ZRANGE', line, 1, ROLL_CALL)) do
+      if is_live(other) and time_left(other) > USUAL_PLACE and string.sub(other, 1, 32) ~= sender then
+        wake(line, other)
+      end
+    end
+  end
+  if is_long or ticket and dropped > 0 then
     wake_line(line, sender, lock, holders)
   end
   return ticket, mode
