@@ -34,7 +34,7 @@ var (
 )
 
 // A QuorumError says which nodes could not vote. It matches [ErrNoQuorum], and each node's cause. It has no
-// Nodes if they are not to blame: then the client is overloaded, and could not ask them in time.
+// Nodes if a majority is answering, but the client is overloaded and could not ask them in time.
 type QuorumError struct {
 	Nodes []*NodeError
 

@@ -201,6 +201,11 @@ func TestACrowdPollsAtAnEvenRateAndKeepsItsPlaces(t *testing.T) {
 		t.Errorf("the heads poll %.0f times a second", rate)
 	}
 
+	w.now = w.now.Add(2 * generationLength)
+	if pollAt, _ := w.Sleep(w.wait(new(script.NewKey("", "newcomer")), script.Exclusive, 0), w.now); !pollAt.Equal(w.now) {
+		t.Errorf("the crowd has put off a newcomer's poll by %v", pollAt.Sub(w.now))
+	}
+
 	for _, p := range places {
 		w.KeepWaiting(p, errBusy, false)
 	}

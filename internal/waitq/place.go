@@ -25,6 +25,7 @@ type Place struct {
 	behindHolder bool // it became one when another won, so a try would be in vain
 	hasSlept     bool
 	polls        bool          // it counts among Lines.pollers
+	generation   int64         // in which it began to
 	ticket       string        // by which it can be woken; empty until it first joins the line on the nodes
 	joined       bool          // the nodes may have its ticket
 	joinedAt     time.Time     // when it last did
@@ -107,8 +108,9 @@ func (ls *Lines) KeepWaiting(p *Place, reason error, hasQuorum bool) (isHead, jo
 		return false, false
 	}
 	if !p.polls {
-		p.polls = true
+		p.polls, p.generation = true, ls.generationLocked()
 		ls.pollers++
+		ls.young[0]++
 	}
 	if ls.noteQuorumLocked(p, hasQuorum); !hasQuorum {
 		ls.leaveNodesLocked(p, false)

@@ -14,6 +14,8 @@ const (
 	pollSpacing = 500 * time.Microsecond
 	// pollTick gathers a crowd's polls into batches.
 	pollTick = 10 * time.Millisecond
+	// generationLength is the span of time in which heads that begin to wait are counted together.
+	generationLength = time.Second
 )
 
 // PollEvery changes the poll interval of lines that are not yet in use. A test lengthens it, because
@@ -25,6 +27,24 @@ func (ls *Lines) Poll() time.Duration { return ls.poll }
 
 // meanGapLocked is the least time between the polls of one head, on average.
 func (ls *Lines) meanGapLocked() time.Duration { return time.Duration(ls.pollers) * pollSpacing }
+
+func (ls *Lines) generationLocked() int64 {
+	present := int64(ls.config.Now().Sub(ls.epoch) / generationLength)
+	for range min(present-ls.generation, 2) {
+		ls.young = [2]int{0, ls.young[0]}
+	}
+	ls.generation = present
+	return present
+}
+
+// gapLocked is the mean gap for one head. Most waits are short, so one that has just begun is slowed only by others
+// that have, and not by a crowd that has long been waiting.
+func (ls *Lines) gapLocked(head *Place) time.Duration {
+	if ls.generationLocked()-head.generation < 2 {
+		return min(time.Duration(ls.young[0]+ls.young[1])*pollSpacing, ls.meanGapLocked())
+	}
+	return ls.meanGapLocked()
+}
 
 // placeLifeLocked is how long a place must last to reach its head's next poll.
 func (ls *Lines) placeLifeLocked() time.Duration {
@@ -40,7 +60,7 @@ func (ls *Lines) Sleep(head *Place, wanted time.Time) (pollAt, lateAt time.Time)
 	if head != head.line.first { // the first will find whatever a poll can
 		wanted = now.Add(ls.poll)
 	}
-	if gap := ls.meanGapLocked(); gap > pollTick {
+	if gap := ls.gapLocked(head); gap > pollTick {
 		paced := now.Add(time.Duration(ls.config.Below(int64(2 * min(gap, longestPlace)))))
 		latest := now.Add(longestPlace * 3 / 4)
 		if head.joined {

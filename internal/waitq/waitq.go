@@ -44,8 +44,10 @@ type Lines struct {
 	byKey         map[string]*line  // the first of the key's lines
 	byTicket      map[string]*Place // the heads that may be woken
 	lastArrival   int64
-	pollers       int                 // heads that have had to wait
-	stranded      map[*Place]struct{} // those of them whose last request found no quorum
+	pollers       int // heads that have had to wait
+	generation    int64
+	young         [2]int              // heads that began to wait in that generation, and in the one before
+	stranded      map[*Place]struct{} // heads whose last request found no quorum
 	needs         map[job]need
 	subscriptions subscriptions
 }
