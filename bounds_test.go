@@ -112,14 +112,19 @@ func TestBoundsOnlySoManyReleasesAreKeptForRetry(t *testing.T) {
 	})
 }
 
-func (s *stage) acquireMany(n int, opts ...LockOption) []*Lease {
+func (s *stage) acquireMany(n int) []*Lease {
 	s.t.Helper()
 	leases := make([]*Lease, n)
 	for i := range leases {
-		leases[i] = s.acquire(strconv.Itoa(i), opts...)
+		leases[i] = s.acquire(strconv.Itoa(i))
 	}
 	synctest.Wait()
 	return leases
+}
+
+// inBackground waits for a lock until the test ends, whatever comes of it.
+func (s *stage) inBackground(lock *Lock) {
+	go func() { _, _ = lock.Acquire(s.t.Context()) }()
 }
 
 func (s *stage) wantGood(leases ...*Lease) {
@@ -244,7 +249,7 @@ func TestBoundsNodesThatHaveJustHungAreBlamedForAFullGate(t *testing.T) {
 	onStage(t, func(s *stage) {
 		s.acquireMany(1)
 		s.set(manner{delay: time.Second, failure: errDown}, 0, 1, 2)
-		go s.Mutex("first").TryAcquire(s.t.Context())
+		s.inBackground(s.Mutex("first"))
 		synctest.Wait()
 		s.dispatcher.gate.Burden(maxInFlight)
 		_, err := s.Mutex("k", WithMaxWait(500*milli)).Acquire(s.t.Context())
@@ -259,7 +264,7 @@ func TestBoundsWaitersOnFailingNodesLeaveTheRoomForPolls(t *testing.T) {
 	onStage(t, func(s *stage) {
 		s.set(manner{refuse: true}, 0, 1, 2, 3, 4)
 		for i := range 2 * maxPolls {
-			go s.Mutex(strconv.Itoa(i), WithMaxWait(time.Minute)).Acquire(s.t.Context())
+			s.inBackground(s.Mutex(strconv.Itoa(i)))
 		}
 		time.Sleep(time.Second)
 		s.set(manner{delay: time.Second, failure: errDown}, 0, 1, 2, 3, 4)
@@ -273,7 +278,7 @@ func TestBoundsWaitersOnFailingNodesLeaveTheRoomForPolls(t *testing.T) {
 func TestBoundsAHopelessTTLIsNotAnotherCallersError(t *testing.T) {
 	onStage(t, func(s *stage) {
 		s.set(manner{delay: 20 * milli}, 0, 1, 2, 3, 4)
-		go s.Mutex("k", WithTTL(shortestTTL), WithMaxWait(time.Second)).Acquire(s.t.Context())
+		s.inBackground(s.Mutex("k", WithTTL(shortestTTL)))
 		time.Sleep(15 * milli)
 		_, err := s.Mutex("k").TryAcquire(s.t.Context())
 		s.is("a caller with a good TTL", err, ErrBusy)
