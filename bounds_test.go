@@ -97,7 +97,7 @@ func TestBoundsRenewalsPassABacklog(t *testing.T) {
 func TestBoundsOnlySoManyReleasesAreKeptForRetry(t *testing.T) {
 	rig.Slow(t)
 	onStage(t, func(s *stage) {
-		leases := s.acquireMany(maxRetries + 1)
+		leases := s.acquireMany(maxRetries+1, WithoutRenewal())
 		s.set(manner{delay: 100 * milli, failure: errDown}, 4)
 		for _, lease := range leases {
 			s.is("Release", lease.Release(), nil)
@@ -112,11 +112,11 @@ func TestBoundsOnlySoManyReleasesAreKeptForRetry(t *testing.T) {
 	})
 }
 
-func (s *stage) acquireMany(n int) []*Lease {
+func (s *stage) acquireMany(n int, opts ...LockOption) []*Lease {
 	s.t.Helper()
 	leases := make([]*Lease, n)
 	for i := range leases {
-		leases[i] = s.acquire(strconv.Itoa(i))
+		leases[i] = s.acquire(strconv.Itoa(i), opts...)
 	}
 	synctest.Wait()
 	return leases

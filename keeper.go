@@ -157,7 +157,9 @@ func (k *keeper) checkGrantLocked(g *grant, now instant) bool {
 func (k *keeper) ranOutLocked(g *grant) error {
 	cause := g.renewalErr
 	if cause == nil && g.renewal != nil {
-		cause = k.dispatcher.failure(g.renewal.round)
+		if verdict, _ := g.renewal.round.state(); verdict != accepted { // or it was confirmed too late
+			cause = k.dispatcher.failure(g.renewal.round)
+		}
 	}
 	if cause == nil && g.inBacklog && k.backlogOfLocked(g) == &k.sound {
 		cause = tooManyLeases()
