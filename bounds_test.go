@@ -284,3 +284,18 @@ func TestBoundsAHopelessTTLIsNotAnotherCallersError(t *testing.T) {
 		s.is("a caller with a good TTL", err, ErrBusy)
 	})
 }
+
+func TestBoundsAShortLeaseLeavesNewcomersLessRoom(t *testing.T) {
+	onStage(t, func(s *stage) {
+		s.acquire("short", WithTTL(defaultTTL/4))
+		synctest.Wait()
+		s.set(manner{delay: 100 * milli}, 0, 1, 2, 3, 4)
+		for i := range maxInFlight / 2 {
+			s.inBackground(s.Mutex(strconv.Itoa(i)))
+		}
+		synctest.Wait()
+		if got := s.sent(0, script.Acquire) - 1 + s.dispatcher.nodes[0].senders[0].queue.Len(); got != maxInFlight/4 {
+			t.Errorf("%d callers were admitted, want %d", got, maxInFlight/4)
+		}
+	})
+}

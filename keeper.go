@@ -35,9 +35,12 @@ type keeper struct {
 	// Grants that are due for renewal wait in one of two backlogs, so that those whose nodes are failing
 	// take no room from the rest.
 	sound, failing backlog
-	adopted        uint32    // counts grants, to spread their first renewals
-	wakeAt         time.Time // when the goroutine looks next; zero if only a kick will wake it
-	closed         bool
+	// shortestTTL is of the grants that were acquired or renewed lately, and holds until shortestUntil.
+	shortestTTL   time.Duration
+	shortestUntil time.Time
+	adopted       uint32    // counts grants, to spread their first renewals
+	wakeAt        time.Time // when the goroutine looks next; zero if only a kick will wake it
+	closed        bool
 	// unannounced were granted while the client's MaxTTL was not being announced.
 	unannounced []*grant
 	announceAt  time.Time
@@ -88,6 +91,7 @@ func (k *keeper) adopt(grants []*grant) {
 		}
 		g.renews, g.due = true, g.until.mono.Sub(k.epoch)
 		heap.Push(&k.schedule, g)
+		k.noteTTLLocked(g)
 		k.scheduleRenewalLocked(g, k.firstPeriodLocked(g))
 	}
 }

@@ -14,6 +14,8 @@ const (
 	// maxInFlight is the weight of the keys that callers may have in undecided rounds. Further callers wait their
 	// turn, so that load alone never fills the queue of a node that keeps up.
 	maxInFlight = 2 * maxKeys
+	// leastInFlight is what is left of that for new callers, beside a lease with a very short TTL.
+	leastInFlight = maxInFlight / 8
 	// maxPolls is how many heads may be asking about their turn. They have room of their own, so that a crowd of
 	// them keeps no caller from a free key.
 	maxPolls = 256

@@ -137,12 +137,29 @@ func (k *keeper) startRenewalsLocked(b *backlog, now instant, rounds []*round) [
 	return rounds
 }
 
+// noteTTLLocked follows the shortest TTL in use, if that is below the default.
+func (k *keeper) noteTTLLocked(g *grant) {
+	hasLapsed := g.until.mono.Add(-g.ttl).After(k.shortestUntil)
+	if g.ttl >= defaultTTL || g.ttl > k.shortestTTL && !hasLapsed {
+		return
+	}
+	if hasLapsed || g.ttl < k.shortestTTL {
+		signal(k.kick)
+	}
+	k.shortestTTL, k.shortestUntil = g.ttl, g.until.mono
+}
+
 // narrowGateLocked gives new callers the less room the more renewals are under way, and none while any wait. So the
 // client takes on little more than it can renew in a third of their TTLs. Callers that hold keys go on until half
 // of a lease's validity has gone, since they may have to before they can release any.
 func (k *keeper) narrowGateLocked(now instant) {
 	b := &k.sound
-	continuing, starting := maxInFlight, maxInFlight*(maxRenewing-b.underWay)/maxRenewing
+	continuing, starting := maxInFlight, maxInFlight
+	// Admitted callers come before a renewal in Go's scheduler, so a short TTL can bear fewer of them.
+	if now.mono.Before(k.shortestUntil) {
+		starting = max(int(maxInFlight*k.shortestTTL/defaultTTL), leastInFlight)
+	}
+	starting = (starting*(maxRenewing-b.underWay) + maxRenewing - 1) / maxRenewing
 	if len(b.due) > 0 && b.due[0].at-now.mono.Sub(k.epoch) < validity(b.due[0].grant.ttl, k.drift)/2 {
 		continuing = 0
 	}
@@ -206,6 +223,7 @@ func (k *keeper) applyVerdictLocked(r *renewal, v verdict, now instant) {
 		k.ttls.holding(now.mono)
 		if until := r.round.start.add(validity(g.ttl, k.drift)); until.mono.After(g.until.mono) {
 			g.until, g.renewalErr = until, nil
+			k.noteTTLLocked(g)
 		}
 		if g.renewal == nil {
 			k.scheduleRenewalLocked(g, g.ttl/3)
