@@ -22,10 +22,14 @@ static: $(addprefix timed-,$(STATIC))
 
 # Under "make -j", a step waits for the ones whose compiled packages it reuses.
 timed-lint timed-api timed-modules: timed-vet
-timed-lint timed-api: timed-linter
+timed-lint timed-api timed-cross: timed-linter
 
 timed-%:
 	@TIMEFORMAT='make $*: %0R s, with %0U s of user CPU'; time $(MAKE) --no-print-directory $*
+
+# The compiler and the linter spend much of their time collecting garbage. The tests keep Go's defaults.
+$(STATIC): export GOGC = 400
+$(STATIC): export GOMEMLIMIT = 3GiB
 
 fmt:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -40,10 +44,9 @@ linter:
 lint:
 	$(call each,go run -exec 'env GOFLAGS=-race' $(LINTER) run)
 
-# Nothing runs these builds, so they skip the optimiser and the debug information.
 cross:
-	GOOS=darwin go build -gcflags='all=-N -l -dwarf=false' . ./cmd/...
-	GOOS=windows go build -gcflags='all=-N -l -dwarf=false' . ./cmd/...
+	go run -exec 'env GOOS=darwin' ./scripts/cross . ./cmd/...
+	go run -exec 'env GOOS=windows' ./scripts/cross . ./cmd/...
 
 api:
 	scripts/api check
