@@ -97,10 +97,14 @@ func run(ctx context.Context, out io.Writer, nodeList string) error {
 }
 
 // awaitQuorum waits for servers that have only just started, and says why. It
-// fails at once if too many cannot be reached.
+// fails after a few tries if too many cannot be reached.
 func awaitQuorum(ctx context.Context, out io.Writer, client *redlock.Client) error {
 	probe := client.Mutex("probe")
 	lease, err := probe.TryAcquire(ctx)
+	// On a busy machine, a first try can run out while the client is still connecting.
+	for tries := 1; tries < 5 && errors.Is(err, redlock.ErrNoQuorum) && !errors.Is(err, redlock.ErrQuarantined); tries++ {
+		lease, err = probe.TryAcquire(ctx)
+	}
 	if errors.Is(err, redlock.ErrQuarantined) {
 		fmt.Fprintf(out, "Waiting up to %v for a quarantine to end: a server that has just started may have\n"+
 			"forgotten a lock, so it has no vote until any such lock has expired.\n", ttl+time.Second)

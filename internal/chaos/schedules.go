@@ -159,8 +159,9 @@ func (p *player) lateGrantsAreNoLease() {
 // A client whose clock is far ahead raises one node's counter. That node gives
 // the first holder its fence, and the second holder never talks to it.
 func (p *player) fenceOutlivesItsHighestCounter() {
-	ahead, _ := p.clientOnClock(testbed.NewClock(1, func() time.Duration { return time.Hour }), []int{0})
 	rig.Eventually(p.t, "the counter is ahead", func() bool {
+		// A client that has found a majority down only peeks. So each has one try, which it may spend on connecting.
+		ahead, _ := p.clientOnClock(testbed.NewClock(1, func() time.Duration { return time.Hour }), []int{0})
 		p.wantRefusal(ahead, redlock.ErrNoQuorum)
 		counter, _ := p.voters[0].Admin.Get(p.t.Context(), script.NewKey("", p.key).Fence).Int64()
 		return counter > time.Now().Add(time.Hour/2).UnixMicro()
