@@ -8,6 +8,7 @@ import (
 
 	"github.com/redlock/redlock/internal/scope"
 	"github.com/redlock/redlock/internal/script"
+	"github.com/redlock/redlock/internal/seam"
 )
 
 // Go has no thread identity, so the context is the owner of a lock. A lease's context leads to the
@@ -23,6 +24,9 @@ type leaseContext struct {
 func (c *leaseContext) Value(key any) any {
 	if key == (leaseKey{}) {
 		return c.lease
+	}
+	if _, isFence := key.(seam.ChosenFence); isFence && c.lease == nil {
+		return nil
 	}
 	return c.Context.Value(key)
 }
@@ -63,6 +67,9 @@ func Fence(ctx context.Context, key string) (int64, error) {
 			return 0, keyError(ErrNotHeld, key, "is shared here, and only a mutex has a fence")
 		}
 		return g.fence, nil
+	}
+	if fence, ok := ctx.Value(seam.ChosenFence(key)).(int64); ok {
+		return fence, nil
 	}
 	return 0, keyError(ErrNotHeld, key, "has no lease in this context; pass the one from Lease.Context or Do")
 }

@@ -48,6 +48,10 @@ func (e *Env) Below(n int64) int64 {
 	return int64(binary.LittleEndian.Uint64(random[:]) % uint64(n))
 }
 
+// A ChosenFence is the context key, for one lock key, of an int64 that Fence returns where the context has no
+// lease on that key. Package redlocktest sets it.
+type ChosenFence string
+
 // An Option is a client's option that also changes its Env. Make one by embedding any
 // redlock.Option in a type that has this method.
 type Option interface {
