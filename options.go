@@ -2,6 +2,7 @@ package redlock
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"os"
@@ -74,6 +75,7 @@ type config struct {
 	drift       float64
 	maxTTL      time.Duration
 	quarantines bool
+	tls         *tls.Config  // for the TLS addresses of Open; nil for the defaults
 	logger      *slog.Logger // nil for whatever slog.Default is at the time
 	observer    func(context.Context, Event)
 	env         seam.Env
@@ -286,6 +288,19 @@ func WithMaxTTL(d time.Duration) Option {
 func WithoutQuarantine() Option {
 	return clientOption(func(c *config) error {
 		c.quarantines = false
+		return nil
+	})
+}
+
+// WithTLS sets up the connections to the TLS addresses given to [Open]: a private authority, say, or a client
+// certificate. The config is copied. Unless it has a ServerName, each server's certificate is checked against the
+// name that the server was reached by. The clients given to [New] have a TLSConfig of their own.
+func WithTLS(tlsConfig *tls.Config) Option {
+	return clientOption(func(c *config) error {
+		if tlsConfig == nil {
+			return invalid("WithTLS got nil; leave the option out to trust the system's authorities")
+		}
+		c.tls = tlsConfig.Clone()
 		return nil
 	})
 }
