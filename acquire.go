@@ -141,7 +141,7 @@ func (a *acquisition) tryOutsideLine(keys []script.Key) ([]*grant, error) {
 	if reason != nil && (free == 0 || a.once()) {
 		return nil, a.failed(reason)
 	}
-	won, err := try(&a.wait, a.lock, keys[:free], turn{})
+	won, err := try(&a.wait, a.lock, keys[:free], origin{})
 	if len(won) == free && reason != nil {
 		err = a.failed(reason)
 	}

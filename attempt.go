@@ -13,11 +13,10 @@ import (
 // An attempt is one try for some keys of a lock, with a fresh token, so that a late release of one
 // attempt cannot free the next.
 type attempt struct {
-	wait       *wait
-	dispatcher *dispatcher
-	lock       *lockSpec
-	keys       []script.Key
-	turn
+	wait  *wait
+	lock  *lockSpec
+	keys  []script.Key
+	from  origin
 	class gate.Class
 
 	grants []*grant
@@ -26,8 +25,8 @@ type attempt struct {
 	stoppedBy *round
 }
 
-// A turn is where in line an attempt is made from. The zero turn is outside the line.
-type turn struct {
+// An origin is where in line an attempt is made from. The zero origin is outside the line.
+type origin struct {
 	lines  *waitq.Lines
 	place  *waitq.Place
 	ticket string // empty for a newcomer's first try
@@ -39,8 +38,8 @@ var errTooLate = errors.New("a majority's replies came after the validity had pa
 // try makes one attempt, as a part of w. It returns the keys that it got, and an error only if the wait
 // is over. MaxWait does not cut it short. When a key has more callers than it can serve, each reaches
 // the head of the line with almost no time left, so nobody would ever finish an attempt.
-func try(w *wait, lock *lockSpec, keys []script.Key, from turn) (won []*grant, err error) {
-	a := attempt{wait: w, dispatcher: w.dispatcher, lock: lock, keys: keys, turn: from, class: gate.Starting}
+func try(w *wait, lock *lockSpec, keys []script.Key, from origin) (won []*grant, err error) {
+	a := attempt{wait: w, lock: lock, keys: keys, from: from, class: gate.Starting}
 	if w.isHolding || from.ticket != "" {
 		a.class = gate.Continuing
 	}
@@ -60,8 +59,8 @@ func try(w *wait, lock *lockSpec, keys []script.Key, from turn) (won []*grant, e
 
 // queued starts the caller's wait, and its followers', if the attempt has to wait for room.
 func (a *attempt) queued(reason error) context.Context {
-	if a.place != nil {
-		a.lines.Explain(a.place, reason)
+	if a.from.place != nil {
+		a.from.lines.Explain(a.from.place, reason)
 	}
 	a.wait.begin()
 	return a.wait.waitCtx
@@ -70,7 +69,7 @@ func (a *attempt) queued(reason error) context.Context {
 // run returns grants of the keys before the first that it could not get, and why it could not. The
 // rest are rolled back, whatever has become of ctx.
 func (a *attempt) run(ctx context.Context) ([]*grant, error) {
-	d := a.dispatcher
+	d := a.wait.dispatcher
 	room := admission{class: a.class, key: &a.keys[0], once: a.wait.once()}
 	for i := range a.keys {
 		room.weight += a.keys[i].Weight()
@@ -105,8 +104,8 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 	if failure, ok := errors.AsType[*QuorumError](err); ok && failure.overload == "" {
 		failure.outranTTL = a.grants[0].until.passed(d.now())
 	}
-	if won == 0 && a.ticket != "" { // before the roll-back can give its turn away
-		a.lines.Rejoin(a.place, a.grants[0].acquiredOn.Load() != 0)
+	if won == 0 && a.from.ticket != "" { // before the roll-back can give its turn away
+		a.from.lines.Rejoin(a.from.place, a.grants[0].acquiredOn.Load() != 0)
 	}
 	for _, g := range a.grants[won:] {
 		d.release(&g.token)
@@ -117,13 +116,12 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 // awaitMajority checks that a majority is back, if it has been failing. An acquire would hold the key on the
 // other nodes for a node timeout, and a few such callers would keep it from those who do reach a majority.
 func (a *attempt) awaitMajority(ctx context.Context) error {
-	d, key := a.dispatcher, &a.keys[0]
+	d, key := a.wait.dispatcher, &a.keys[0]
 	if len(d.nodes) == 1 || d.reachesMajority(key) {
 		return nil
 	}
 	peek := script.Op{Verb: script.Peek, Args: &script.Args{Key: key, Mode: a.lock.mode}}
-	r := d.newRound(peek, acquireRule, d.now(), d.nodeTimeout)
-	d.send(d.everyNode(), r)
+	r := d.sendToAll(peek, acquireRule, false)
 	verdict, err := d.await(ctx, r)
 	if err == nil && verdict == noQuorum {
 		err = d.failure(r)
@@ -135,14 +133,14 @@ func (a *attempt) awaitMajority(ctx context.Context) error {
 }
 
 func (a *attempt) ask(start instant, proposal int64) {
-	d, config := a.dispatcher, a.lock.config
+	d, config := a.wait.dispatcher, a.lock.config
 	valid := validity(config.ttl, d.drift)
 	value := script.NewValue(d.env.Random(), config.millis, config.label)
 	a.grants, a.rounds = make([]*grant, len(a.keys)), make([]*round, len(a.keys))
 	for i := range a.keys {
 		g := &grant{until: start.add(valid)}
 		g.ttl = config.ttl
-		g.Args = script.Args{Key: &a.keys[i], Mode: a.lock.mode, Permit: max(a.permit, 0), Value: value, Millis: config.millis, Ticket: a.ticket}
+		g.Args = script.Args{Key: &a.keys[i], Mode: a.lock.mode, Permit: max(a.from.permit, 0), Value: value, Millis: config.millis, Ticket: a.from.ticket}
 		r := d.newRound(g.op(script.Acquire, proposal), acquireRule, start, valid)
 		r.token = &g.token
 		a.grants[i], a.rounds[i] = g, r
@@ -157,7 +155,7 @@ func (a *attempt) ask(start instant, proposal int64) {
 // await returns how many of the first n rounds were accepted before one was not, and why it was not.
 func (a *attempt) await(ctx context.Context, n int) (int, error) {
 	for i, r := range a.rounds[:n] {
-		verdict, err := a.dispatcher.await(ctx, r)
+		verdict, err := a.wait.dispatcher.await(ctx, r)
 		if verdict == accepted {
 			continue
 		}
@@ -165,7 +163,7 @@ func (a *attempt) await(ctx context.Context, n int) (int, error) {
 		if err != nil {
 			return i, err
 		}
-		return i, a.dispatcher.refusal(r, verdict)
+		return i, a.wait.dispatcher.refusal(r, verdict)
 	}
 	return n, nil
 }
@@ -176,7 +174,7 @@ func (a *attempt) writeBack(n int) (started bool) {
 	if a.lock.mode != script.Exclusive {
 		return false
 	}
-	d := a.dispatcher
+	d := a.wait.dispatcher
 	for i, g := range a.grants[:n] {
 		acquire := a.rounds[i]
 		var settled bool

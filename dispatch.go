@@ -24,7 +24,7 @@ type dispatcher struct {
 	gate                *gate.Gate          // see admit
 	heavy               *semaphore.Weighted // see admit
 	polls, failingPolls *semaphore.Weighted // see maxPolls
-	soundedAt           atomic.Pointer[time.Time]
+	measuredAt          atomic.Pointer[time.Time]
 	alarms              alarmPool
 
 	// order is held while rounds are queued, so that all nodes get this client's requests in one
@@ -92,10 +92,10 @@ func (d *dispatcher) roundTrip(key *script.Key) time.Duration {
 	return max(time.Duration(took[majority(len(took))-1]), 0)
 }
 
-// sound keeps roundTrip fresh while nothing else is sent. All callers together send one request in each pause.
-func (d *dispatcher) sound(key *script.Key) {
+// measure keeps roundTrip fresh while nothing else is sent. All callers together send one request in each pause.
+func (d *dispatcher) measure(key *script.Key) {
 	now := d.now.mono()
-	if last := d.soundedAt.Load(); (last == nil || now.Sub(*last) >= retryPause) && d.soundedAt.CompareAndSwap(last, &now) {
+	if last := d.measuredAt.Load(); (last == nil || now.Sub(*last) >= retryPause) && d.measuredAt.CompareAndSwap(last, &now) {
 		d.notify(d.everyNode(), script.Op{Verb: script.Peek, Args: &script.Args{Key: key}}, nil)
 	}
 }
@@ -144,6 +144,14 @@ func (d *dispatcher) carry(r *round) {
 		return
 	}
 	d.nodes[0].senderFor(r.op.Args.Key).queue.Carry(r.deadline, func() { d.send(d.everyNode(), r) })
+}
+
+// sendToAll starts a round that has a node timeout. A lazy one may wait for another request to travel with.
+func (d *dispatcher) sendToAll(op script.Op, rule rule, lazy bool) *round {
+	r := d.newRound(op, rule, d.now(), d.nodeTimeout)
+	r.lazy = lazy && d.nodeTimeout > 4*retryPause // or it could be too old to send
+	d.send(d.everyNode(), r)
+	return r
 }
 
 // notify sends a request whose replies nobody wants.

@@ -112,14 +112,10 @@ func (k *keeper) bind(l *Lease, fresh []*grant) error {
 	for _, g := range fresh {
 		l.addRefLocked(g, nil)
 		if !config.renews || config.maxHold > 0 {
-			due := k.epoch.Add(g.due)
-			if g.renews = config.renews; !g.renews {
-				due = g.until.mono
-			}
-			if config.maxHold > 0 {
+			if g.renews = config.renews; config.maxHold > 0 {
 				g.limit = new(now.add(config.maxHold))
 			}
-			k.scheduleLocked(g, due)
+			k.scheduleRenewalLocked(g, k.firstPeriodLocked(g))
 		}
 	}
 	slices.SortFunc(l.refs, func(a, b *ref) int { return strings.Compare(a.grant.Key.Name, b.grant.Key.Name) })

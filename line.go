@@ -23,20 +23,13 @@ func newLines(d *dispatcher) *waitq.Lines {
 		Now: d.now.mono, Below: d.env.Below, RoundTrip: d.roundTrip, Busy: busy,
 		Notify: func(op script.Op, lazy bool) {
 			if op.Verb != script.Join || d.reachesMajority(op.Args.Key) { // see waiter.ask
-				sendAboutLine(d, op, nil, lazy)
+				d.sendToAll(op, nil, lazy)
 			}
 		},
 		Subscribe: func(ctx context.Context, node int, confirmed func(), wake func(string)) bool {
 			return redisnode.IsPermanent(d.nodes[node].redis.Subscribe(ctx, script.Channel(d.prefix, clientID), confirmed, wake))
 		},
 	})
-}
-
-func sendAboutLine(d *dispatcher, op script.Op, rule rule, lazy bool) *round {
-	r := d.newRound(op, rule, d.now(), d.nodeTimeout)
-	r.lazy = lazy && d.nodeTimeout > 4*retryPause // or it could be too old to send
-	d.send(d.everyNode(), r)
-	return r
 }
 
 // A waiter is an acquisition while it is in the line for one key.
@@ -78,7 +71,7 @@ func (w *waiter) acquireInLine(tried bool) (g *grant, err error) {
 	if isHead && !tried {
 		// It does not join the line on the nodes first, so that a key that is free costs one round
 		// and leaves nothing to clear.
-		if g, err = w.try(turn{lines: w.lines, place: w.place, permit: -1}); g != nil || err != nil {
+		if g, err = w.try(origin{lines: w.lines, place: w.place, permit: -1}); g != nil || err != nil {
 			return g, err
 		}
 	}
@@ -118,7 +111,7 @@ func (w *waiter) awaitQuickerNodes() error {
 			return w.giveUp()
 		}
 		if d.roundTrip(&w.key[0]) >= validity(w.lock.config.ttl, d.drift) {
-			d.sound(&w.key[0])
+			d.measure(&w.key[0])
 		} else if !d.isClosed() {
 			return nil
 		}
@@ -192,10 +185,10 @@ func (w *waiter) lead() (*grant, error) {
 
 func (w *waiter) takeTurn() (*grant, error) {
 	ticket, permit := w.lines.Turn(w.place)
-	return w.try(turn{w.lines, w.place, ticket, permit})
+	return w.try(origin{w.lines, w.place, ticket, permit})
 }
 
-func (w *waiter) try(from turn) (*grant, error) {
+func (w *waiter) try(from origin) (*grant, error) {
 	won, err := try(w.wait, w.lock, w.key, from)
 	switch {
 	case len(won) > 0:
@@ -215,7 +208,7 @@ func (w *waiter) ask(hasQuorum bool) (waitq.Wake, error) {
 		return waitq.NotWoken, w.failed(err)
 	}
 	var r *round
-	isHead := w.lines.Ask(w.place, hasQuorum, func(op script.Op, lazy bool) { r = sendAboutLine(d, op, acquireRule, lazy) })
+	isHead := w.lines.Ask(w.place, hasQuorum, func(op script.Op, lazy bool) { r = d.sendToAll(op, acquireRule, lazy) })
 	if !isHead {
 		room.Release(1)
 		return waitq.Follow, nil

@@ -19,14 +19,14 @@ const maxPermitTries = 16
 // is found in a round trip or two, rather than in one for each permit.
 func (a *attempt) runForAnyPermit(ctx context.Context) ([]*grant, error) {
 	permits := a.lock.mode.Permits()
-	pick := func(n int) int { return int(a.dispatcher.env.Below(int64(n))) }
-	if a.place == nil || a.permit < 0 {
-		a.permit = pick(permits)
+	pick := func(n int) int { return int(a.wait.dispatcher.env.Below(int64(n))) }
+	if a.from.place == nil || a.from.permit < 0 {
+		a.from.permit = pick(permits)
 	}
 	for tried := []int(nil); ; {
 		a.stoppedBy = nil
 		grants, err := a.run(ctx)
-		tried = append(tried, a.permit)
+		tried = append(tried, a.from.permit)
 		if a.stoppedBy == nil || len(tried) == maxPermitTries {
 			return grants, err
 		}
@@ -34,7 +34,7 @@ func (a *attempt) runForAnyPermit(ctx context.Context) ([]*grant, error) {
 		if len(free) == 0 {
 			return grants, err
 		}
-		a.permit, a.class = free[pick(len(free))], gate.Continuing
+		a.from.permit, a.class = free[pick(len(free))], gate.Continuing
 	}
 }
 
