@@ -6,11 +6,13 @@ import (
 	"errors"
 	"time"
 
+	"github.com/redlock/redlock/internal/gate"
+	"github.com/redlock/redlock/internal/handle"
 	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/waitq"
 )
 
-// An acquisition is one call of Acquire or TryAcquire. It is the one engine behind every kind of lock:
+// An acquisition is one call of Acquire, TryAcquire or Resume. It is the one engine behind every kind of lock:
 // it borrows the keys that the context holds, gathers grants of the others, and binds them to a lease.
 type acquisition struct {
 	wait
@@ -24,6 +26,14 @@ type acquisition struct {
 }
 
 func acquire(ctx context.Context, k *keeper, lock *lockSpec, once bool) (*Lease, error) {
+	if lock.mode != script.Exclusive && lock.config.ownsMinHold {
+		return nil, invalid("WithMinHold is for a Mutex or a MultiMutex; leave it out for readers and permits")
+	}
+	return obtain(ctx, k, lock, once, nil)
+}
+
+// obtain makes one acquisition. It gets the keys from a handle, unless that is nil.
+func obtain(ctx context.Context, k *keeper, lock *lockSpec, once bool, from *handle.Handle) (*Lease, error) {
 	d := k.dispatcher
 	if d.beginCall() {
 		defer d.endCall()
@@ -31,6 +41,8 @@ func acquire(ctx context.Context, k *keeper, lock *lockSpec, once bool) (*Lease,
 	if d.isClosed() {
 		return nil, ErrClosed
 	}
+	k.waiting.Add(1)
+	defer k.waiting.Add(-1)
 
 	lease := k.newLease(ctx, lock)
 	waitCtx := ctx // the lease's own would need a channel, which would stay for as long as the lease
@@ -45,8 +57,19 @@ func acquire(ctx context.Context, k *keeper, lock *lockSpec, once bool) (*Lease,
 	} else if !a.bounded && a.isHolding {
 		a.limitTo(nestedMaxWait)
 	}
+	if a.isHolding && k.isNested(lease) {
+		a.closing = d.closing // Shutdown lets a holder finish
+	}
 
-	err := a.run()
+	var err error
+	switch {
+	case isClosed(a.closing):
+		err = ErrClosed
+	case from != nil:
+		err = a.resume(from)
+	default:
+		err = a.run()
+	}
 	if err != nil {
 		err = cmp.Or(lease.Err(), err) // a key that it borrowed may have been lost meanwhile
 	}
@@ -148,10 +171,74 @@ func (a *acquisition) tryOutsideLine(keys []script.Key) ([]*grant, error) {
 	return won, err
 }
 
-// refresh checks the keys that were held during a wait for others, and gives them full validity.
+// refresh checks the keys that were held during a wait for others, and gives them full validity. It also starts a
+// least hold. An attempt leaves that out, or one that failed could block a node for so long.
 func (a *acquisition) refresh() error {
-	if len(a.grants) < 2 || a.reason == nil {
+	if least := a.lock.minHold(); least > 0 && len(a.grants) > 0 {
+		a.keeper.holdFor(a.grants, least)
+	} else if len(a.grants) < 2 || a.reason == nil {
 		return nil
 	}
 	return a.keeper.renewNow(a.ctx, a.grants)
+}
+
+// resume gets the lease a grant of each key that a handle keeps.
+func (a *acquisition) resume(h *handle.Handle) error {
+	won, err := a.claim(h)
+	if err != nil {
+		return err
+	}
+	// A Shutdown from now on waits for this lease. One that came first leaves the handle to another process.
+	if !a.keeper.promise(a.lease) {
+		won.rollBack(0)
+		return ErrClosed
+	}
+	defer a.keeper.retire()
+
+	// The handle is used up now, whatever happens: restoring it after a renewal would give it a later expiry.
+	d := a.dispatcher
+	a.grants = won.grants
+	a.keeper.adopt(a.grants)
+	bars := make([]*round, len(a.grants))
+	for i, g := range a.grants {
+		bar := script.Op{Verb: script.Force, Args: &script.Args{Key: g.Key, Value: h.Value}, Number: h.TTL.Milliseconds()}
+		bars[i] = d.newRound(bar, nil, d.now(), d.nodeTimeout)
+	}
+	d.send(d.everyNode(), bars...)
+
+	least := a.lock.minHold()
+	if least == 0 {
+		_ = a.keeper.renewNow(a.ctx, a.grants) // the keeper tries again, and bind finds a loss
+		return a.keeper.bind(a.lease, a.grants)
+	}
+	a.keeper.holdFor(a.grants, least)
+	if err = a.keeper.renewNow(context.WithoutCancel(a.ctx), a.grants); errors.Is(err, ErrNoQuorum) {
+		return keyError(ErrLost, h.Keys[0], "was resumed, but starting its least hold failed with "+err.Error())
+	} else if err != nil {
+		return err
+	}
+	return a.keeper.bind(a.lease, a.grants)
+}
+
+// claim tries until one attempt has every key. The pause is random, so that rivals that split the vote part.
+func (a *acquisition) claim(h *handle.Handle) (*attempt, error) {
+	for ; a.waitCtx.Err() == nil; a.rest() {
+		if isClosed(a.closing) {
+			return nil, ErrClosed
+		}
+		if err := checkDeadline(h, a.dispatcher.now()); err != nil {
+			return nil, err
+		}
+		try := &attempt{wait: &a.wait, lock: a.lock, keys: a.lock.keys, class: gate.Continuing, claims: h}
+		_, err := try.run(a.ctx)
+		if err == nil {
+			return try, nil
+		} else if errors.Is(err, ErrLost) {
+			return nil, err
+		}
+		if err := a.failedIn(try.stoppedBy, err); err != nil {
+			return nil, err
+		}
+	}
+	return nil, a.giveUp()
 }

@@ -20,7 +20,8 @@ type admission struct {
 	key    *script.Key // one of those that it is for
 	// once says that the caller wants one try and no wait. It waits all the same for requests that are
 	// under way, but for one node timeout only for renewals, which may never catch up.
-	once bool
+	once    bool
+	closing <-chan struct{} // ends the wait with ErrClosed
 }
 
 // isHeavy reports whether the caller has many long keys. Such callers take turns, and half of the room, so that
@@ -63,7 +64,7 @@ func (d *dispatcher) awaitAdmission(ctx context.Context, a *admission, waiter *g
 			}
 		case <-ctx.Done():
 			return d.holdUp(a)
-		case <-d.closing:
+		case <-a.closing:
 			return ErrClosed
 		}
 	}

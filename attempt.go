@@ -1,10 +1,12 @@
 package redlock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/redlock/redlock/internal/gate"
+	"github.com/redlock/redlock/internal/handle"
 	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/waitq"
@@ -13,11 +15,12 @@ import (
 // An attempt is one try for some keys of a lock, with a fresh token, so that a late release of one
 // attempt cannot free the next.
 type attempt struct {
-	wait  *wait
-	lock  *lockSpec
-	keys  []script.Key
-	from  origin
-	class gate.Class
+	wait   *wait
+	lock   *lockSpec
+	keys   []script.Key
+	from   origin
+	class  gate.Class
+	claims *handle.Handle // for a try of Resume
 
 	grants []*grant
 	rounds []*round // the latest for each grant
@@ -70,7 +73,7 @@ func (a *attempt) queued(reason error) context.Context {
 // rest are rolled back, whatever has become of ctx.
 func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 	d := a.wait.dispatcher
-	room := admission{class: a.class, key: &a.keys[0], once: a.wait.once()}
+	room := admission{class: a.class, key: &a.keys[0], once: a.wait.once(), closing: a.wait.closing}
 	for i := range a.keys {
 		room.weight += a.keys[i].Weight()
 	}
@@ -89,10 +92,13 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 	}
 	a.ask(start, proposal)
 	won, err := a.await(ctx, len(a.keys))
-	if a.writeBack(won) {
+	if (a.claims == nil || err == nil) && a.writeBack(won) {
 		if backed, backErr := a.await(ctx, won); backErr != nil {
 			won, err = backed, backErr
 		}
+	}
+	if a.claims != nil {
+		won, err = a.settleClaim(start, won, err)
 	}
 	switch {
 	case won == 0:
@@ -107,10 +113,20 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 	if won == 0 && a.from.ticket != "" { // before the roll-back can give its turn away
 		a.from.lines.Rejoin(a.from.place, a.grants[0].acquiredOn.Load() != 0)
 	}
-	for _, g := range a.grants[won:] {
-		d.release(&g.token)
-	}
+	a.rollBack(won)
 	return a.grants[:won], err
+}
+
+// rollBack undoes the attempt for all but its first n keys.
+func (a *attempt) rollBack(n int) {
+	d := a.wait.dispatcher
+	for _, g := range a.grants[n:] {
+		if a.claims == nil {
+			d.release(&g.token)
+		} else {
+			d.giveBack(&g.token, script.Op{Verb: script.Restore, Args: &g.Args, Other: a.claims.Value}, a.claims.TTL)
+		}
+	}
 }
 
 // awaitMajority checks that a majority is back, if it has been failing. An acquire would hold the key on the
@@ -135,13 +151,21 @@ func (a *attempt) awaitMajority(ctx context.Context) error {
 func (a *attempt) ask(start instant, proposal int64) {
 	d, config := a.wait.dispatcher, a.lock.config
 	valid := validity(config.ttl, d.drift)
-	value := script.NewValue(d.env.Random(), config.millis, config.label)
+	op, t := script.Op{Verb: script.Acquire, Number: proposal}, script.Token{Random: d.env.Random(), Acquired: start.wall, Lasts: a.lock.minHold()}
+	if h := a.claims; h != nil {
+		op.Verb, op.Other, t.Claims, t.Lasts = script.Claim, h.Value, h.Value, max(t.Lasts, h.TTL)
+	}
+	if t.Lasts <= config.ttl {
+		t.Lasts = 0
+	}
+	value := script.NewValue(t, config.millis, config.label)
 	a.grants, a.rounds = make([]*grant, len(a.keys)), make([]*round, len(a.keys))
 	for i := range a.keys {
 		g := &grant{until: start.add(valid)}
 		g.ttl = config.ttl
 		g.Args = script.Args{Key: &a.keys[i], Mode: a.lock.mode, Permit: max(a.from.permit, 0), Value: value, Millis: config.millis, Ticket: a.from.ticket}
-		r := d.newRound(g.op(script.Acquire, proposal), acquireRule, start, valid)
+		op.Args = &g.Args
+		r := d.newRound(op, acquireRule, start, valid)
 		r.token = &g.token
 		a.grants[i], a.rounds[i] = g, r
 	}
@@ -196,4 +220,50 @@ func (a *attempt) writeBack(n int) (started bool) {
 		a.rounds[i], started = r, true
 	}
 	return started
+}
+
+// settleClaim makes a try of Resume win every key or none. Its validity follows the time that the handle's value had
+// left, since a claim does not move the expiry.
+func (a *attempt) settleClaim(start instant, won int, err error) (int, error) {
+	d := a.wait.dispatcher
+	if won < len(a.keys) {
+		if r := a.stoppedBy; r.op.Verb == script.Claim && isUsedUp(r.snapshot()) {
+			return 0, keyError(ErrLost, r.op.Args.Key.Name, "is no longer kept for this handle, which was resumed before, has run out, or was released by force")
+		}
+		return 0, err
+	}
+	if err := checkDeadline(a.claims, d.now()); err != nil {
+		return 0, err
+	}
+	least := min(a.lock.config.ttl, a.claims.TTL)
+	for _, r := range a.rounds {
+		claim := cmp.Or(r.acquire, r).snapshot()
+		for node, v := range claim.votes {
+			if v.kind == yes {
+				least = min(least, claim.detail(node).TimeLeft())
+			}
+		}
+	}
+	for _, g := range a.grants {
+		g.until = start.add(validity(least, d.drift))
+	}
+	return won, nil
+}
+
+// isUsedUp reports whether so many nodes will never have a handle's value again that no claim can get a majority.
+func isUsedUp(claim snapshot) bool {
+	left := len(claim.votes)
+	for node, v := range claim.votes {
+		if v.kind == no && !claim.detail(node).IsContested() {
+			left--
+		}
+	}
+	return left < majority(len(claim.votes))
+}
+
+func checkDeadline(h *handle.Handle, now instant) error {
+	if now.wall < h.Deadline {
+		return nil
+	}
+	return keyError(ErrLost, h.Keys[0], "was not resumed within its TTL of "+h.TTL.String()+", by this machine's clock")
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/redlock/redlock/internal/redisnode"
@@ -16,18 +17,61 @@ import (
 // It opens 16 connections to each and reads all its fence counters, so call it now and then, and not for
 // each request.
 func (c *Client) Check(ctx context.Context) (Health, error) {
+	nodes, err := ofEachNode(ctx, c, c.examine)
+	if err != nil {
+		return Health{}, err
+	}
+	return assess(nodes, c.config), nil
+}
+
+// Stats are a client's gauges at one moment. They may gain fields.
+type Stats struct {
+	Leases  int // that are open, nested ones included
+	Waiting int // calls of Acquire, TryAcquire, Do and Resume that have yet to get their leases
+	Voters  int // nodes that answer and are out of quarantine; for a cluster, that goes for every shard
+}
+
+// Stats returns the client's gauges. It sends each server one small request, and waits for a node timeout at most, or two
+// at a cluster's first use. If ctx ends first, or the client is closed, it returns that error with all but Voters.
+func (c *Client) Stats(ctx context.Context) (Stats, error) {
+	stats := Stats{Leases: int(c.keeper.open.Load()), Waiting: int(c.keeper.waiting.Load())}
+	votes, err := ofEachNode(ctx, c, c.canVote)
+	for _, can := range votes {
+		if can {
+			stats.Voters++
+		}
+	}
+	return stats, err
+}
+
+func (c *Client) canVote(n *node) bool {
+	servers, err := n.redis.Servers()
+	rounds := make([]*round, len(servers))
+	for i, s := range servers {
+		peek := script.Op{Verb: script.Peek, Args: &script.Args{Key: new(script.NewKey(c.prefix, s.ProbeKey))}}
+		rounds[i] = c.dispatcher.newRound(peek, oneNodeRule, c.now(), c.nodeTimeout)
+	}
+	c.dispatcher.send(only(n.index), rounds...)
+	return err == nil && !slices.ContainsFunc(rounds, func(r *round) bool {
+		_, _ = c.dispatcher.await(context.Background(), r) // without a verdict there is no vote
+		return !r.voteOf(n.index).counts()
+	})
+}
+
+// ofEachNode calls ask for all nodes at once, and returns what it says unless ctx ends or the client closes first.
+func ofEachNode[T any](ctx context.Context, c *Client, ask func(*node) T) ([]T, error) {
 	d := c.dispatcher
 	if d.beginCall() {
 		defer d.endCall()
 	}
 	if err := c.ready(ctx); err != nil {
-		return Health{}, err
+		return nil, err
 	}
-	nodes := make([]NodeHealth, len(d.nodes))
+	nodes := make([]T, len(d.nodes))
 	done := make(chan struct{}, len(nodes))
 	for i, n := range d.nodes {
 		c.workers.Go(func() {
-			nodes[i] = c.examine(n)
+			nodes[i] = ask(n)
 			done <- struct{}{}
 		})
 	}
@@ -35,12 +79,12 @@ func (c *Client) Check(ctx context.Context) (Health, error) {
 		select {
 		case <-done:
 		case <-ctx.Done():
-			return Health{}, ctx.Err()
+			return nil, ctx.Err()
 		case <-d.closing:
-			return Health{}, ErrClosed
+			return nil, ErrClosed
 		}
 	}
-	return assess(nodes, c.config), nil
+	return nodes, nil
 }
 
 func (c *Client) examine(n *node) NodeHealth {
@@ -96,7 +140,7 @@ func (c *Client) tryVote(n *node, name string) error {
 	key := script.NewKey(c.prefix, name)
 	probe := &token{ttl: c.nodeTimeout}
 	millis := script.Millis(probe.ttl)
-	probe.Args = script.Args{Key: &key, Value: script.NewValue(c.env.Random(), millis, c.lock.label), Millis: millis}
+	probe.Args = script.Args{Key: &key, Value: script.NewValue(script.Token{Random: c.env.Random()}, millis, c.lock.label), Millis: millis}
 
 	// The least proposal keeps this machine's clock out of the fences.
 	granted, err := c.askOne(n, probe.op(script.Acquire, 1), probe)

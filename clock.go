@@ -109,3 +109,12 @@ func signal(ch chan<- struct{}) {
 	default:
 	}
 }
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}

@@ -32,13 +32,18 @@ type dispatcher struct {
 	order sync.Mutex
 
 	closing chan struct{} // closed when Close begins; it ends every wait
+	// draining is closed when Shutdown or Close begins. It ends the waits that are under no open lease.
+	draining chan struct{}
+	drain    func() // closes it, once
 	// calls counts those that may leave something to release, so that stop can wait for them before it
 	// flushes. An RWMutex would stop the clock of testing/synctest while a call waits for a node.
 	calls *semaphore.Weighted
 }
 
 func newDispatcher(config *config, nodes []*node) *dispatcher {
+	draining := make(chan struct{})
 	return &dispatcher{
+		draining: draining, drain: sync.OnceFunc(func() { close(draining) }),
 		config: config, nodes: nodes, gate: gate.New(maxInFlight), heavy: semaphore.NewWeighted(1),
 		polls: semaphore.NewWeighted(maxPolls), failingPolls: semaphore.NewWeighted(maxPolls),
 		closing: make(chan struct{}), calls: semaphore.NewWeighted(math.MaxInt64),
@@ -47,6 +52,7 @@ func newDispatcher(config *config, nodes []*node) *dispatcher {
 
 // stop ends the calls that are under way, and then has the queues send what is left and end.
 func (d *dispatcher) stop() {
+	d.drain()
 	close(d.closing)
 	_ = d.calls.Acquire(context.Background(), math.MaxInt64) // every call has now queued its roll-back
 	for _, n := range d.nodes {
@@ -60,14 +66,7 @@ func (d *dispatcher) stop() {
 func (d *dispatcher) beginCall() bool { return d.calls.TryAcquire(1) }
 func (d *dispatcher) endCall()        { d.calls.Release(1) }
 
-func (d *dispatcher) isClosed() bool {
-	select {
-	case <-d.closing:
-		return true
-	default:
-		return false
-	}
-}
+func (d *dispatcher) isClosed() bool { return isClosed(d.closing) }
 
 func (d *dispatcher) everyNode() nodeSet { return only(len(d.nodes)) - 1 }
 
@@ -161,17 +160,24 @@ func (d *dispatcher) notify(to nodeSet, op script.Op, t *token) {
 	d.send(to, r)
 }
 
-// newRelease prepares the round that removes a token from the nodes, and stops the token's other requests.
+// newGiveBack prepares the round that ends a token's hold on the nodes, and stops the token's other requests.
 // With no rule, the round has no votes.
-func (d *dispatcher) newRelease(t *token, rule rule) *round {
+func (d *dispatcher) newGiveBack(t *token, op script.Op, rule rule) *round {
 	t.released.Store(true)
-	r := d.newRound(t.op(script.Release, 0), rule, d.now(), d.nodeTimeout)
+	r := d.newRound(op, rule, d.now(), d.nodeTimeout)
 	r.token = t
 	return r
 }
 
 // release starts to remove a token from all nodes, and does not wait.
-func (d *dispatcher) release(t *token) { d.send(d.everyNode(), d.newRelease(t, nil)) }
+func (d *dispatcher) release(t *token) { d.giveBack(t, t.op(script.Release, 0), 0) }
+
+// giveBack is release by any such request, of a key that may last so long.
+func (d *dispatcher) giveBack(t *token, op script.Op, lasts time.Duration) {
+	r := d.newGiveBack(t, op, nil)
+	r.lasts = lasts
+	d.send(d.everyNode(), r)
+}
 
 // await returns a round's final verdict, or else the context's error or ErrClosed. It waits on its
 // own timer, because go-redis does not heed contexts.

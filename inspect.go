@@ -3,7 +3,6 @@ package redlock
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -26,10 +25,14 @@ const (
 
 // A Status is a snapshot of a key, which may be out of date as soon as it is taken. It may gain fields.
 type Status struct {
+	Key   string // without the client's prefix
 	State State
 	// Label is the holder's; of several, that of the one with the most time left. It is empty for
 	// another library's lock.
 	Label string
+	// Age is how long ago that holder acquired the key, from its clock to this machine's. It is 0 if the holder's value does
+	// not say, as that of another library or of an older release does not.
+	Age time.Duration
 	// TimeLeft is how long the key stays held without a renewal. It is negative if it has no expiry.
 	TimeLeft     time.Duration
 	Readers      int
@@ -55,46 +58,63 @@ type NodeStatus struct {
 // for every node, for one node timeout at most.
 func (c *Client) Inspect(ctx context.Context, key string) (Status, error) {
 	found, err := c.inspect(ctx, key, inspectRule)
-	if found == nil {
-		return Status{State: StateUnknown}, err
-	}
-	status := Status{State: StateUnknown}
-	if err == nil {
-		status = summarize(found.voters, len(c.dispatcher.nodes))
-	}
-	status.Nodes = found.nodes
+	status, _ := c.statusOf(found)
 	return status, err
 }
 
 // An inspection is what the nodes say of one key.
 type inspection struct {
-	nodes  []NodeStatus
-	voters []script.View // of the nodes that could vote
-	all    []script.View // and of those in quarantine too
+	key       string
+	hasQuorum bool
+	nodes     []NodeStatus  // nil after any error but the lack of a quorum
+	voters    []script.View // of the nodes that could vote
+	all       []script.View // and of those in quarantine too
+}
+
+// statusOf also returns the values of the key's holders.
+func (c *Client) statusOf(found *inspection) (status Status, holders []string) {
+	if status.State = StateUnknown; found.hasQuorum {
+		status, holders = summarize(found.voters, len(c.dispatcher.nodes), c.now())
+	}
+	status.Key, status.Nodes = found.key, found.nodes
+	return status, holders
 }
 
 // inspect asks all nodes about a key. Without a quorum it returns what it has, and the error.
 func (c *Client) inspect(ctx context.Context, name string, rule rule) (*inspection, error) {
 	key, err := c.newKey(name)
-	if err != nil {
-		return nil, err
+	if err = cmp.Or(err, c.ready(ctx)); err != nil {
+		return &inspection{key: name}, err
 	}
-	d := c.dispatcher
-	r := d.newRound(script.Op{Verb: script.Inspect, Args: &script.Args{Key: &key}}, rule, c.now(), c.nodeTimeout)
-	if err = c.askAll(ctx, r); err != nil && !errors.Is(err, ErrNoQuorum) {
-		return nil, err
-	}
+	r := c.newInspection(&key, rule)
+	c.dispatcher.send(c.dispatcher.everyNode(), r)
+	return c.awaitInspection(ctx, r)
+}
 
-	found, replies := &inspection{}, r.snapshot()
+func (c *Client) newInspection(key *script.Key, rule rule) *round {
+	return c.dispatcher.newRound(script.Op{Verb: script.Inspect, Args: &script.Args{Key: key}}, rule, c.now(), c.nodeTimeout)
+}
+
+func (c *Client) awaitInspection(ctx context.Context, r *round) (*inspection, error) {
+	d, key := c.dispatcher, r.op.Args.Key
+	verdict, err := d.await(ctx, r)
+	found := &inspection{key: key.Name, hasQuorum: verdict == accepted}
+	if err != nil {
+		return found, err
+	} else if !found.hasQuorum {
+		err = d.failure(r)
+	}
+	replies := r.snapshot()
 	for i, n := range d.nodes {
 		node := NodeStatus{Addr: n.addr, Err: replies.cause(i, c.nodeTimeout), Status: Status{State: StateUnknown}}
-		if replies.details != nil && replies.details[i].Number > 0 {
-			view := replies.details[i].View(&key)
-			node.Status, found.all = summarize([]script.View{view}, 1), append(found.all, view)
-			if node.Err == nil {
+		if reply := replies.detail(i); reply.Number > 0 {
+			view := reply.View(key)
+			node.Status, _ = summarize([]script.View{view}, 1, c.now())
+			if found.all = append(found.all, view); node.Err == nil {
 				found.voters = append(found.voters, view)
 			}
 		}
+		node.Key = key.Name
 		found.nodes = append(found.nodes, node)
 	}
 	return found, err
@@ -139,9 +159,9 @@ func holdersIn(views []script.View) []*holder {
 	return all
 }
 
-// summarize gives the state of a key from the views of a majority of this many nodes.
-func summarize(views []script.View, nodes int) Status {
-	status := Status{State: StateFree}
+// summarize gives the state of a key, and the values of its holders, from the views of a majority of this many nodes.
+func summarize(views []script.View, nodes int, now instant) (status Status, holders []string) {
+	status.State = StateFree
 	free := 0
 	for _, view := range views {
 		status.Waiters = max(status.Waiters, view.Waiters)
@@ -150,7 +170,7 @@ func summarize(views []script.View, nodes int) Status {
 		}
 	}
 	if free >= majority(nodes) {
-		return status
+		return status, nil
 	}
 
 	status.State = StateHeld
@@ -161,9 +181,10 @@ func summarize(views []script.View, nodes int) Status {
 		if len(h.left) < enough {
 			continue
 		}
+		holders = append(holders, h.Value)
 		slices.SortFunc(h.left, longestFirst)
 		if left := h.left[enough-1]; status.TimeLeft == 0 || longestFirst(left, status.TimeLeft) < 0 {
-			status.TimeLeft = left
+			status.TimeLeft, status.Age = left, ageOf(h.Value, now)
 			_, status.Label, _ = script.ParseValue(h.Value)
 		}
 		if h.Mode == script.Readers {
@@ -176,7 +197,15 @@ func summarize(views []script.View, nodes int) Status {
 	if status.TimeLeft == 0 {
 		status.TimeLeft = untilFree(views, majority(nodes))
 	}
-	return status
+	return status, holders
+}
+
+func ageOf(value string, now instant) time.Duration {
+	acquired, ok := script.AcquiredAt(value)
+	if !ok {
+		return 0
+	}
+	return max(time.UnixMicro(now.wall).Sub(acquired).Truncate(time.Millisecond), time.Millisecond) // its clock may be ahead
 }
 
 // untilFree is how long it takes until so many of the views have no holder.

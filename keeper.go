@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlock/redlock/internal/script"
@@ -29,6 +30,9 @@ type keeper struct {
 	ttls       *ttlsInUse
 	reporter   *reporter
 	kick       chan struct{}
+	// open counts the leases that were handed out, until they are lost or their release has returned. It rises only under mu.
+	open    atomic.Int64
+	waiting atomic.Int64 // calls that have yet to get their leases
 
 	mu       sync.Mutex
 	schedule schedule // every grant that is not over
@@ -41,20 +45,21 @@ type keeper struct {
 	adopted       uint32    // counts grants, to spread their first renewals
 	wakeAt        time.Time // when the goroutine looks next; zero if only a kick will wake it
 	closed        bool
+	drained       chan struct{} // made when Shutdown begins, and closed once no lease is open
 	// unannounced were granted while the client's MaxTTL was not being announced.
 	unannounced []*grant
 	announceAt  time.Time
 }
 
 // A grant is one key that a majority has given to a token. A lease has one for each of its keys, and
-// leases that re-enter a key refer to the same one.
+// leases that re-enter a key refer to the same one. Once it is over its times no longer change, and can be read with no mutex.
 type grant struct {
 	token
 	fence int64 // 0 for readers and permits
 
 	// Guarded by keeper.mu, once the keeper has adopted the grant.
 	until      instant       // the end of the validity; it only moves later
-	limit      *instant      // when MaxHold ends the grant, if ever
+	bounds     *bounds       // nil for none
 	err        error         // why the grant is over; set once, and then it is out of the schedule
 	refs       *ref          // the first of those of unreleased leases
 	renewal    *renewal      // the scheduled one that is under way
@@ -65,10 +70,29 @@ type grant struct {
 	inBacklog  bool
 }
 
-// endsAtLocked is when the grant is lost unless it is renewed first.
-func (g *grant) endsAtLocked() instant {
-	if g.limit != nil && g.limit.mono.Before(g.until.mono) {
-		return *g.limit
+// bounds are the ends of a grant's MinHold and MaxHold. Each is zero if there is none.
+type bounds struct{ least, most instant }
+
+func (g *grant) limit() (limit instant, ok bool) {
+	if g.bounds == nil {
+		return limit, false
+	}
+	return g.bounds.most, !g.bounds.most.mono.IsZero()
+}
+
+// leastLeft is what is left of the grant's least hold, in whole milliseconds. The monotonic clock alone counts, since a
+// step of the wall clock must not cut it short.
+func (g *grant) leastLeft(now clock) time.Duration {
+	if g.bounds == nil || g.bounds.least.mono.IsZero() {
+		return 0
+	}
+	return roundUp(max(g.bounds.least.mono.Sub(now.mono()), 0), time.Millisecond)
+}
+
+// endsAt is when the grant is lost unless it is renewed first.
+func (g *grant) endsAt() instant {
+	if limit, ok := g.limit(); ok && limit.mono.Before(g.until.mono) {
+		return limit
 	}
 	return g.until
 }
@@ -102,13 +126,13 @@ func (k *keeper) discard(grants []*grant) {
 		k.mu.Lock()
 		k.endGrantLocked(g, errReleased)
 		k.mu.Unlock()
-		k.dispatcher.release(&g.token)
+		k.dispatcher.giveBack(&g.token, g.op(script.Release, 0), g.leastLeft(k.now))
 	}
 }
 
 // scheduleLocked has the goroutine look at a grant at the given time, or at its end if that is sooner.
 func (k *keeper) scheduleLocked(g *grant, due time.Time) {
-	if end := g.endsAtLocked().mono; end.Before(due) {
+	if end := g.endsAt().mono; end.Before(due) {
 		due = end
 	}
 	g.due = due.Sub(k.epoch)
@@ -148,9 +172,9 @@ func (k *keeper) endIfOrphanedLocked(g *grant) {
 
 // checkGrantLocked ends a grant whose time is up, and reports whether it is still good.
 func (k *keeper) checkGrantLocked(g *grant, now instant) bool {
-	switch {
+	switch limit, isLimited := g.limit(); {
 	case g.err != nil:
-	case g.limit != nil && g.limit.passed(now):
+	case isLimited && limit.passed(now):
 		k.endGrantLocked(g, keyError(ErrLost, g.Key.Name, "was held for as long as WithMaxHold allows"))
 	case g.until.passed(now):
 		k.endGrantLocked(g, k.ranOutLocked(g))
@@ -173,6 +197,47 @@ func (k *keeper) ranOutLocked(g *grant) error {
 		return keyError(ErrLost, g.Key.Name, "ran out, and renewing it failed with "+cause.Error())
 	}
 	return keyError(ErrLost, g.Key.Name, "ran out before it was renewed")
+}
+
+// drain stops handing out leases, but for nested ones. It returns a channel that is closed once none is open.
+func (k *keeper) drain() <-chan struct{} {
+	k.dispatcher.drain()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.drained == nil {
+		k.drained = make(chan struct{})
+	}
+	k.noteDrainedLocked()
+	return k.drained
+}
+
+func (k *keeper) noteDrainedLocked() {
+	if k.drained != nil && k.open.Load() == 0 && !isClosed(k.drained) {
+		close(k.drained)
+	}
+}
+
+// promise counts a lease as open before it is bound, unless a Shutdown would refuse it. The caller then calls retire.
+func (k *keeper) promise(l *Lease) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if l.isPromised = k.acceptsLocked(l); l.isPromised {
+		k.open.Add(1)
+	}
+	return l.isPromised
+}
+
+func (k *keeper) acceptsLocked(l *Lease) bool {
+	return k.drained == nil || l.isPromised || k.isNestedLocked(l)
+}
+
+// retire stops counting a lease as open, once its keys are given back or handed over.
+func (k *keeper) retire() {
+	if k.open.Add(-1) == 0 && isClosed(k.dispatcher.draining) {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		k.noteDrainedLocked()
+	}
 }
 
 // close ends all grants, and leaves their keys to expire: the work may still be running.

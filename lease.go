@@ -1,6 +1,7 @@
 package redlock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/waitq"
 )
 
@@ -22,12 +24,13 @@ type Lease struct {
 	gathered time.Duration // the part of that in which it had some of its keys
 
 	// Guarded by keeper.mu. refs and acquired do not change once the lease is handed out.
-	refs     []*ref        // to the grant of each key
-	acquired time.Time     // when it was handed out; zero until then
-	held     time.Duration // from then until it ended
-	err      error         // why it is over; ErrNotHeld after a clean release
-	ended    chan struct{} // closed with err; made by the first sibling that waits
-	released bool
+	refs       []*ref        // to the grant of each key
+	acquired   time.Time     // when it was handed out; zero until then
+	held       time.Duration // from then until it ended
+	err        error         // why it is over; ErrNotHeld after a clean release
+	ended      chan struct{} // closed with err; made by the first sibling that waits
+	released   bool
+	isPromised bool // see keeper.promise
 }
 
 // newLease returns a lease with no keys yet.
@@ -88,7 +91,7 @@ var errReleased = fmt.Errorf("%w: the lease is released", ErrNotHeld)
 // at most. Nodes that it could not reach are retried in the background until the TTL has passed.
 //
 // It returns nil if the lease was good to the end, [ErrLost] if it was not, [ErrClosed] if the
-// client was closed first, and [ErrNotHeld] if it was released before.
+// client was closed first, and [ErrNotHeld] if it was released or detached before.
 func (l *Lease) Release() error {
 	if l == nil {
 		return errReleased
@@ -103,6 +106,9 @@ func (k *keeper) bind(l *Lease, fresh []*grant) error {
 	if err := k.checkLeaseLocked(l); err != nil {
 		return err
 	}
+	if !k.acceptsLocked(l) {
+		return ErrClosed
+	}
 	config, now := l.lock.config, k.now()
 	for _, g := range fresh {
 		if !k.checkGrantLocked(g, now) {
@@ -113,13 +119,15 @@ func (k *keeper) bind(l *Lease, fresh []*grant) error {
 		l.addRefLocked(g, nil)
 		if !config.renews || config.maxHold > 0 {
 			if g.renews = config.renews; config.maxHold > 0 {
-				g.limit = new(now.add(config.maxHold))
+				g.bounds = cmp.Or(g.bounds, new(bounds))
+				g.bounds.most = now.add(config.maxHold)
 			}
 			k.scheduleRenewalLocked(g, k.firstPeriodLocked(g))
 		}
 	}
 	slices.SortFunc(l.refs, func(a, b *ref) int { return strings.Compare(a.grant.Key.Name, b.grant.Key.Name) })
 	l.acquired = now.mono
+	k.open.Add(1)
 	return nil
 }
 
@@ -141,7 +149,7 @@ func (k *keeper) validUntil(l *Lease) time.Time {
 
 func (l *Lease) validUntilLocked(now instant) (until time.Time) {
 	for _, r := range l.refs {
-		end := r.grant.endsAtLocked()
+		end := r.grant.endsAt()
 		if leap := now.wallLeap(end); leap > leapTolerance {
 			end.mono = end.mono.Add(-leap) // the wall clock will get there first
 		}
@@ -188,6 +196,10 @@ func (k *keeper) loseLeaseLocked(l *Lease, why error) {
 	}
 	k.endLeaseLocked(l, why)
 	k.reportLoss(l, why)
+	if !l.acquired.IsZero() {
+		k.open.Add(-1)
+		k.noteDrainedLocked()
+	}
 	for _, r := range l.refs {
 		if r.lender == nil {
 			k.endGrantLocked(r.grant, why)
@@ -218,18 +230,47 @@ func (k *keeper) release(l *Lease) error {
 	unused := k.dropRefsLocked(l)
 	k.mu.Unlock()
 
-	if err == nil && len(unused) > 0 {
-		k.reportHold(l, stopped)
+	if err == nil {
+		defer k.retire()
+		if len(unused) > 0 {
+			k.reportHold(l, stopped)
+		}
 	}
 	if gone := k.releaseKeys(unused); gone != nil && err == nil {
 		err = gone
-		k.mu.Lock()
-		l.err = gone
-		k.mu.Unlock()
-		k.reportLoss(l, gone)
+		k.foundLost(l, gone)
 	}
 	k.reporter.observeLock(&l.ctx, EventRelease, l.lock.keys, l.acquired, err)
 	return err
+}
+
+// foundLost notes that a lease which ended as good had been lost before.
+func (k *keeper) foundLost(l *Lease, why error) {
+	k.mu.Lock()
+	l.err = why
+	k.mu.Unlock()
+	k.reportLoss(l, why)
+}
+
+// endForHandOver ends a lease as a release would, and returns its grants, whose keys stay on the nodes. The caller
+// then retires it. After an error the lease is as it was.
+func (k *keeper) endForHandOver(l *Lease) ([]*grant, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if err := k.checkLeaseLocked(l); err != nil {
+		return nil, err
+	}
+	for _, r := range l.refs {
+		switch key := quote(r.grant.Key.Name); {
+		case r.lender != nil:
+			return nil, invalid("this lease has re-entered %s; detach the outermost lease, once the nested ones are released", key)
+		case r.users > 1:
+			return nil, invalid("%s is lent to a nested lease; release that one first", key)
+		case r.grant.leastLeft(k.now) > 0:
+			return nil, invalid("a hand-over would cut the least hold of %s short; give WithMinHold to Resume instead", key)
+		}
+	}
+	return k.dropRefsLocked(l), nil
 }
 
 // reportHold tells the lines how much time a lease's work took, if it had a deadline. stopped is its context's error.
@@ -283,7 +324,11 @@ func (k *keeper) releaseKeys(grants []*grant) (gone error) {
 	}
 	rounds := make([]*round, 0, 1)
 	for _, g := range grants {
-		rounds = append(rounds, k.dispatcher.newRelease(&g.token, releaseRule))
+		op := g.op(script.Release, 0)
+		if left := g.leastLeft(k.now); left > 0 {
+			op = g.op(script.Lapse, left.Milliseconds())
+		}
+		rounds = append(rounds, k.dispatcher.newGiveBack(&g.token, op, releaseRule))
 	}
 	if len(rounds) == 1 {
 		k.dispatcher.carry(rounds[0])
@@ -295,7 +340,9 @@ func (k *keeper) releaseKeys(grants []*grant) (gone error) {
 		if verdict, _ := k.dispatcher.await(context.Background(), rounds[i]); verdict == refused && !g.until.passed(k.now()) {
 			gone = g.takenAway()
 		}
-		k.lines.Released(g.Key)
+		if rounds[i].op.Verb == script.Release {
+			k.lines.Released(g.Key)
+		}
 	}
 	return gone
 }

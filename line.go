@@ -112,7 +112,7 @@ func (w *waiter) awaitQuickerNodes() error {
 		}
 		if d.roundTrip(&w.key[0]) >= validity(w.lock.config.ttl, d.drift) {
 			d.measure(&w.key[0])
-		} else if !d.isClosed() {
+		} else if !isClosed(w.closing) {
 			return nil
 		}
 		if err := w.failed(reason); err != nil {
@@ -136,7 +136,7 @@ func (w *waiter) follow() (behindHolder bool, _ error) {
 			}
 			err = w.failed(position.Reason)
 			due = w.backOffDue()
-		case w.waitCtx.Err() != nil || d.isClosed():
+		case w.waitCtx.Err() != nil || isClosed(w.closing):
 			err = w.failed(cmp.Or(w.reason, d.everyNodeFailed(errNoReply)))
 		}
 		if err != nil || position.IsHead {
@@ -147,7 +147,7 @@ func (w *waiter) follow() (behindHolder bool, _ error) {
 		case <-position.HasReason:
 		case <-due:
 		case <-w.waitCtx.Done():
-		case <-d.closing:
+		case <-w.closing:
 		}
 	}
 }
@@ -259,7 +259,7 @@ func (w *waiter) sleep() (waitq.Wake, error) {
 			}
 		case <-w.waitCtx.Done():
 			return waitq.NotWoken, w.giveUp()
-		case <-w.dispatcher.closing:
+		case <-w.closing:
 			return waitq.NotWoken, ErrClosed
 		}
 	}

@@ -50,14 +50,17 @@ func (o lockOption) applyToLock(c *lockConfig) error { return o(c) }
 var errNilOption = invalid("an option is nil; leave it out")
 
 type lockConfig struct {
-	ttl       time.Duration
-	millis    string // ttl, as Redis takes it
-	maxWait   time.Duration
-	boundWait bool           // whether maxWait was given
-	backOff   func() BackOff // nil for the default, which never stops
-	renews    bool
-	maxHold   time.Duration // 0 for none
-	label     string
+	ttl         time.Duration
+	millis      string // ttl, as Redis takes it
+	maxWait     time.Duration
+	boundWait   bool           // whether maxWait was given
+	backOff     func() BackOff // nil for the default, which never stops
+	renews      bool
+	reenters    bool
+	maxHold     time.Duration // 0 for none
+	minHold     time.Duration // likewise
+	ownsMinHold bool          // it was given to the lock, and is not just the client's default for mutexes
+	label       string
 }
 
 // A lockSpec is a Lock without its client.
@@ -65,6 +68,14 @@ type lockSpec struct {
 	config *lockConfig
 	mode   script.Mode
 	keys   []script.Key // sorted by name, with no repeats
+}
+
+// minHold is the least hold, or 0 for none.
+func (l *lockSpec) minHold() time.Duration {
+	if l.mode != script.Exclusive {
+		return 0
+	}
+	return l.config.minHold
 }
 
 // A config is a client's settings. Its parts share it, and it does not change once it is made.
@@ -89,7 +100,7 @@ func newConfig(nodes int, opts []Option) (*config, error) {
 	}
 	host, _ := os.Hostname() // a label is a courtesy: without a name, the pid will do
 	c := &config{
-		lock:        lockConfig{renews: true, label: fmt.Sprintf("%.200s:%d", host, os.Getpid())},
+		lock:        lockConfig{renews: true, reenters: true, label: fmt.Sprintf("%.200s:%d", host, os.Getpid())},
 		nodeTimeout: time.Second,
 		drift:       0.01,
 		quarantines: true,
@@ -106,6 +117,7 @@ func newConfig(nodes int, opts []Option) (*config, error) {
 			opt.ChangeEnv(&c.env)
 		}
 	}
+	c.lock.ownsMinHold = false
 	envNow := c.env.Now
 	c.now = func() instant {
 		mono, wall := envNow()
@@ -151,8 +163,8 @@ func (c *config) forLock(opts []LockOption) (*lockConfig, error) {
 
 func (c *config) checkTTL(ttl time.Duration) error {
 	if ttl > c.maxTTL {
-		return invalid("TTL %v is above the MaxTTL of %v; lower it with WithTTL, or give WithMaxTTL(%[1]v) or more to every client of these keys",
-			ttl, c.maxTTL)
+		return invalid("TTL %v is above the MaxTTL of %v; leases renew themselves, so use a lower TTL, and bound the work with WithMaxHold(%[1]v); "+
+			"or give WithMaxTTL(%[1]v) to every client of these keys, and a node that restarts will not vote for that long", ttl, c.maxTTL)
 	}
 	return nil
 }
@@ -219,6 +231,31 @@ func WithMaxHold(d time.Duration) LockOption {
 	return lockOption(func(c *lockConfig) error {
 		c.maxHold = d
 		return checkDuration("MaxHold", d, shortestTTL)
+	})
+}
+
+// WithMinHold keeps a mutex's key for at least d after it was acquired, however soon the lease is released. It is for a
+// cron job that is quicker than its machines' clocks agree, and would otherwise run on each in turn. It must be from 10 ms to 30 days,
+// and costs the acquire a second round trip. As a client's default it leaves readers and permits alone.
+//
+// The lease is no longer for it. [Lease.Release] returns as usual, and leaves the key to expire. A holder that
+// crashes blocks the key for d or the TTL, whichever is longer. Nodes that lose their data forget the hold.
+func WithMinHold(d time.Duration) LockOption {
+	return lockOption(func(c *lockConfig) error {
+		c.minHold, c.ownsMinHold = roundUp(d, time.Millisecond), true
+		return checkDuration("MinHold", d, shortestTTL)
+	})
+}
+
+// WithoutReentry makes a nested acquire wait like any other caller, where it would re-enter a key that its context holds.
+// It does so whether it was given to the nested lock or to the one that holds the key. Without it, a goroutine that is
+// started with a lease's context re-enters while its parent is still at work, with the same fence.
+//
+// A function that calls another with the same key then waits for itself, for 30 s unless [WithMaxWait] says otherwise.
+func WithoutReentry() LockOption {
+	return lockOption(func(c *lockConfig) error {
+		c.reenters = false
+		return nil
 	})
 }
 

@@ -213,7 +213,7 @@ func releaseRule(t tally) verdict {
 	return v
 }
 
-// forceRule is for a forced release, which should reach every node that keeps up.
+// forceRule is for a forced release or a repeated look, which should reach every node that keeps up, and wait for no other.
 func forceRule(t tally) verdict {
 	switch {
 	case t.pending > 0 && t.yes >= majority(t.nodes):

@@ -163,10 +163,26 @@ func (k *keeper) isReleased(l *Lease) bool {
 	return l.released
 }
 
+// isNested reports whether l was asked for under a lease of the same client that is still open.
+func (k *keeper) isNested(l *Lease) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.isNestedLocked(l)
+}
+
+func (k *keeper) isNestedLocked(l *Lease) bool {
+	for outer := l.outer; outer != nil; outer = outer.outer {
+		if outer.keeper == k && k.checkLeaseLocked(outer) == nil {
+			return true
+		}
+	}
+	return false
+}
+
 // reenter borrows the keys that the context already holds, as a part of w, and returns the others.
 func (l *Lease) reenter(w *wait) (fresh []script.Key, err error) {
 	keys := l.lock.keys
-	if l.scope == nil {
+	if l.scope == nil || !l.lock.config.reenters {
 		return keys, nil
 	}
 	err = l.keeper.checkLenders(l) // a key that is lost or misused is reported before any waiting
@@ -262,6 +278,9 @@ func (k *keeper) lenderLocked(l *Lease, key string) (*Lease, error) {
 		} else if err != nil {
 			return nil, err
 		}
+		if !outer.lock.config.reenters {
+			break
+		}
 		return outer, checkNesting(key, outer.lock.mode, l.lock.mode)
 	}
 	return nil, nil
@@ -301,7 +320,7 @@ func (l loan) awaitTurn(w *wait, key string) (bool, error) {
 			return false, nil
 		case <-w.backOffDue():
 		case <-w.waitCtx.Done():
-		case <-w.dispatcher.closing:
+		case <-w.closing:
 		}
 	}
 }

@@ -107,7 +107,7 @@ func (k *keeper) dueRenewalsLocked(now instant) (rounds []*round) {
 		if g.renews && !g.inBacklog {
 			k.enqueueLocked(g, now)
 		}
-		k.scheduleLocked(g, now.mono.Add(g.endsAtLocked().left(now)))
+		k.scheduleLocked(g, now.mono.Add(g.endsAt().left(now)))
 	}
 	for k.failing.isReady() || k.sound.isReady() {
 		rounds = k.startRenewalsLocked(&k.sound, now, k.startRenewalsLocked(&k.failing, now, rounds))
@@ -170,9 +170,29 @@ func (k *keeper) narrowGateLocked(now instant) {
 // unlocked, because a node that refuses it may bring about the verdict at once.
 func (k *keeper) newRenewalLocked(g *grant, now instant) *renewal {
 	r := &renewal{grant: g}
-	r.round = k.dispatcher.newRound(g.op(script.Renew, 0), renewRule, now, g.endsAtLocked().left(now))
+	r.round = k.dispatcher.newRound(k.lastingLocked(g, script.Renew, 0), renewRule, now, g.endsAt().left(now))
+	r.round.token = &g.token
 	r.round.onFinal = func() { _ = k.applyRenewal(r) } // the grant keeps the error for its leases
 	return r
+}
+
+// lastingLocked is a request that gives a grant's key its TTL, or what is left of its least hold if that is longer.
+func (k *keeper) lastingLocked(g *grant, verb script.Verb, number int64) script.Op {
+	op := g.op(verb, number)
+	if left := g.leastLeft(k.now); left > g.ttl {
+		op.Args = new(g.Args)
+		op.Args.Millis = script.Millis(left)
+	}
+	return op
+}
+
+// holdFor starts the least hold of grants. Their next renewal takes it to the nodes.
+func (k *keeper) holdFor(grants []*grant, d time.Duration) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, g := range grants {
+		g.bounds = &bounds{least: k.now().add(d)}
+	}
 }
 
 // forgetRenewalLocked makes room for another scheduled renewal. The old one still counts if it is
@@ -207,7 +227,7 @@ func (k *keeper) applyRenewal(r *renewal) error {
 	// Queued under the mutex, it cannot follow the grant's release.
 	if lacking &^= r.repaired; verdict == accepted && lacking != 0 {
 		r.repaired |= lacking
-		k.dispatcher.notify(lacking, g.op(script.Repair, g.fence), &g.token)
+		k.dispatcher.notify(lacking, k.lastingLocked(g, script.Repair, g.fence), &g.token)
 	}
 	return g.err
 }
@@ -241,7 +261,7 @@ func (k *keeper) applyVerdictLocked(r *renewal, v verdict, now instant) {
 // renewNow renews grants in one round each, outside the schedule, and returns the first failure.
 func (k *keeper) renewNow(ctx context.Context, grants []*grant) error {
 	d := k.dispatcher
-	room := admission{class: gate.Keeping, key: grants[0].Key}
+	room := admission{class: gate.Keeping, key: grants[0].Key, closing: d.closing}
 	for _, g := range grants {
 		room.weight += g.Key.Weight()
 	}

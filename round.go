@@ -20,7 +20,7 @@ type token struct {
 	// These gain a node when an acquire or a repair is queued for it. The first loses it again once
 	// the acquire is known to have left nothing there.
 	acquiredOn, repairedOn atomic.Uint32
-	// released stops acquires and repairs that are still queued.
+	// released stops its other requests that are still queued.
 	released atomic.Bool
 }
 
@@ -46,13 +46,14 @@ func (t *token) op(verb script.Verb, number int64) script.Op {
 // Replies that come after the verdict are still recorded, for write-back and repair.
 type round struct {
 	op       script.Op
-	token    *token // what the request stores or removes, if anything
+	token    *token // what the request stores, renews or gives back, if anything
 	rule     rule   // nil if nobody wants the replies
 	start    instant
 	deadline time.Time
-	lazy     bool   // it can wait for the next request to its node
-	acquire  *round // for a write-back, the acquire that it completes
-	onFinal  func() // called without mu on the verdict, and on each later "no"
+	lasts    time.Duration // how long a key that it gives back would last otherwise, if that may be above the TTL
+	lazy     bool          // it can wait for the next request to its node
+	acquire  *round        // for a write-back, the acquire that it completes
+	onFinal  func()        // called without mu on the verdict, and on each later "no"
 
 	mu       sync.Mutex
 	changed  chan<- struct{} // signalled when the verdict or the time to wait changes; nil if nobody waits
@@ -123,7 +124,7 @@ func (r *round) voteIn(a *redisnode.Answer) vote {
 	switch {
 	case a.Err == nil && a.Number > 0:
 		v.kind, v.source, v.fence, v.age = yes, e.Source, a.Number, e.Age
-		if r.op.Verb == script.Acquire {
+		if r.op.Verb.Acquires() {
 			v.witnesses, v.lead = nodeSet(e.Witnesses), max(a.Number-r.op.Number, 0)
 		}
 	case a.Err == nil:
@@ -133,7 +134,7 @@ func (r *round) voteIn(a *redisnode.Answer) vote {
 	case redisnode.IsPermanent(a.Err):
 		v.kind = misconfigured
 	}
-	if r.op.Verb != script.Acquire {
+	if !r.op.Verb.Acquires() {
 		v.longerTTL = 0 // the quarantine has applied what is on record, and only an acquire hears more
 	}
 	return v
@@ -198,6 +199,14 @@ func (r *round) snapshot() snapshot {
 	return snapshot{r.op.Verb, r.deadline.Sub(r.start.mono), r.verdict, slices.Clone(r.votes), slices.Clone(r.details), r.gaveUp}
 }
 
+// detail is a node's reply, unless that was a bare number.
+func (s *snapshot) detail(node int) script.Reply {
+	if s.details == nil {
+		return script.Reply{}
+	}
+	return s.details[node]
+}
+
 // cause says why a node did not help the round, if it did not.
 func (s *snapshot) cause(node int, nodeTimeout time.Duration) error {
 	switch s.votes[node].kind {
@@ -218,7 +227,7 @@ func (s *snapshot) cause(node int, nodeTimeout time.Duration) error {
 			return errFarAhead
 		}
 	case no:
-		if s.verb == script.Renew || s.verb == script.WriteBack {
+		if s.verb == script.Renew || s.verb == script.WriteBack || s.verb == script.Swap {
 			return errNoToken
 		}
 	case neverHad, unavailable, misconfigured:

@@ -34,10 +34,10 @@ type sender struct {
 // Traits puts renewals and repairs ahead of the queue, so that no backlog can cost a lease.
 func (*sender) Traits(r *round) batch.Traits {
 	traits := batch.Traits{Key: r.op.Args.Key.Lock, Weight: int32(r.op.Args.Key.Weight()), Lazy: r.lazy}
-	switch r.op.Verb {
-	case script.Renew, script.Repair:
+	switch verb := r.op.Verb; {
+	case verb == script.Renew, verb == script.Repair:
 		traits.Class = batch.Urgent
-	case script.Release, script.Leave:
+	case verb.GivesBack(), verb == script.Leave:
 		traits.Class = batch.Cleanup
 	}
 	return traits
@@ -47,9 +47,9 @@ func (*sender) Traits(r *round) batch.Traits {
 func (s *sender) Accept(r *round) error {
 	switch {
 	case r.token == nil:
-	case r.op.Verb != script.Release:
+	case r.op.Verb.Places():
 		r.token.markOn(s.node.index, r.op.Verb)
-	case !r.token.mayBeOn(s.node.index):
+	case r.op.Verb.GivesBack() && !r.token.mayBeOn(s.node.index):
 		return errNeverHad
 	}
 	return nil
@@ -151,7 +151,7 @@ func (s *sender) withoutObsolete(rounds []*round, now time.Time) []*round {
 // fail ends the rounds of a batch that got no answer. sent says whether it may have run.
 func (s *sender) fail(rounds []*round, sent bool, err error) {
 	for _, r := range rounds {
-		if sent || r.op.Verb == script.Release {
+		if sent || r.op.Verb.GivesBack() {
 			s.deliver(r, redisnode.Failed(err))
 		} else {
 			s.drop(r, err)
@@ -161,7 +161,7 @@ func (s *sender) fail(rounds []*round, sent bool, err error) {
 
 // obsolete says why a request need not be sent after all.
 func (s *sender) obsolete(r *round, now time.Time) error {
-	if r.op.Verb != script.Release {
+	if !r.op.Verb.GivesBack() {
 		if now.After(r.deadline) || r.token != nil && r.token.released.Load() {
 			return errObsolete
 		}
@@ -170,7 +170,7 @@ func (s *sender) obsolete(r *round, now time.Time) error {
 	if !r.token.mayBeOn(s.node.index) {
 		return errNeverHad
 	}
-	if now.Sub(r.start.mono) > max(r.token.ttl, r.deadline.Sub(r.start.mono)) {
+	if now.Sub(r.start.mono) > max(r.token.ttl, r.lasts, r.deadline.Sub(r.start.mono)) {
 		return errObsolete // the key has expired by itself
 	}
 	return nil
@@ -179,12 +179,12 @@ func (s *sender) obsolete(r *round, now time.Time) error {
 // hasStaleProposal reports whether r proposed a fence more than a node timeout ago, by either clock. After
 // a pause or a suspend, that could be from before the node lost its counter, and below the fences that it had.
 func (s *sender) hasStaleProposal(r *round, now instant) bool {
-	return r.op.Verb == script.Acquire && r.op.Args.Mode == script.Exclusive && r.start.add(s.node.nodeTimeout).passed(now)
+	return r.op.Verb.Acquires() && r.op.Args.Mode == script.Exclusive && r.start.add(s.node.nodeTimeout).passed(now)
 }
 
 // drop fails a request that is known not to have reached the node.
 func (s *sender) drop(r *round, err error) {
-	if r.op.Verb == script.Acquire {
+	if r.op.Verb.Acquires() {
 		r.token.markNotAcquiredOn(s.node.index)
 	}
 	s.done(r)
@@ -192,13 +192,13 @@ func (s *sender) drop(r *round, err error) {
 }
 
 func (s *sender) deliver(r *round, a redisnode.Answer) {
-	if r.op.Verb == script.Acquire && a.Err == nil && a.Number == 0 {
+	if r.op.Verb.Acquires() && a.Err == nil && a.Number == 0 {
 		r.token.markNotAcquiredOn(s.node.index)
 		if ttl := a.LongerTTL(); ttl > 0 {
 			s.node.ttls.refusedFor(ttl)
 		}
 	}
-	if retry := r.op.Verb == script.Release && a.Err != nil && !redisnode.IsPermanent(a.Err); !retry || !s.queue.Retry(r) {
+	if retry := r.op.Verb.GivesBack() && a.Err != nil && !redisnode.IsPermanent(a.Err); !retry || !s.queue.Retry(r) {
 		s.done(r)
 	}
 	r.record(s.node.index, a)

@@ -44,11 +44,12 @@ type scriptedNode struct {
 	batches int
 }
 
-func (*scriptedNode) Shards() int                                { return 1 }
-func (*scriptedNode) ShardOf(int) int                            { return 0 }
-func (n *scriptedNode) Link(int, redisnode.Judge) redisnode.Link { return scriptedLink{n} }
-func (*scriptedNode) Servers() ([]redisnode.Server, error)       { return nil, errDown }
-func (*scriptedNode) Close() error                               { return nil }
+func (*scriptedNode) Shards() int                                      { return 1 }
+func (*scriptedNode) ShardOf(int) int                                  { return 0 }
+func (n *scriptedNode) Link(int, redisnode.Judge) redisnode.Link       { return scriptedLink{n} }
+func (*scriptedNode) Scan(context.Context, string, func(string)) error { return errDown }
+func (*scriptedNode) Servers() ([]redisnode.Server, error)             { return nil, errDown }
+func (*scriptedNode) Close() error                                     { return nil }
 
 // A scriptedLink claims to be fast whatever its delay, so it has one batch in flight.
 type scriptedLink struct{ *scriptedNode }

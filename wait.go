@@ -26,6 +26,7 @@ type wait struct {
 	config     *lockConfig
 	poll       time.Duration
 	ctx        context.Context // ends with the caller's, or when a borrowed key is lost
+	closing    <-chan struct{} // ends it with ErrClosed
 	start      time.Time
 	maxWait    time.Duration
 	bounded    bool // by maxWait
@@ -45,7 +46,7 @@ type wait struct {
 
 func newWait(ctx context.Context, d *dispatcher, config *lockConfig, poll time.Duration) wait {
 	return wait{
-		dispatcher: d, config: config, poll: poll, ctx: ctx, waitCtx: ctx,
+		dispatcher: d, config: config, poll: poll, ctx: ctx, waitCtx: ctx, closing: d.draining,
 		start: d.now.mono(), maxWait: config.maxWait, bounded: config.boundWait,
 	}
 }
@@ -97,7 +98,7 @@ func (w *wait) failed(err error) error {
 	case w.waitCtx.Err() == nil:
 		return err
 	}
-	if d.isClosed() {
+	if isClosed(w.closing) {
 		return ErrClosed
 	}
 	if w.once() {
@@ -181,7 +182,7 @@ func (w *wait) rest() {
 	select {
 	case <-w.after(w.nextTry()):
 	case <-w.waitCtx.Done():
-	case <-w.dispatcher.closing:
+	case <-w.closing:
 	}
 }
 

@@ -38,7 +38,7 @@ func wantKeys(t *testing.T, node *redis.Client, want ...string) {
 func TestStoredFormatOfReadersAndPermits(t *testing.T) {
 	t.Parallel()
 	const lock, holders = "Lock:account:42", "Lock:~redlock~{ia5}holders:account:42"
-	const value = `redlock:[\w-]{22}:60000:req:9`
+	const value = `redlock:[\w-]{22}\.t\w{8}:60000:req:9`
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	node := bed.Servers[0].Admin
 	client := bed.Client(redlock.WithPrefix("Lock:"), redlock.WithTTL(time.Minute), redlock.WithLabel("req:9"))

@@ -37,7 +37,7 @@ func TestStoredFormat(t *testing.T) {
 		if keys := node.Keys(t.Context(), "*").Val(); len(keys) != 2 || !slices.Contains(keys, c.lock) || !slices.Contains(keys, c.counter) {
 			t.Fatalf("keys = %q; want %q and %q", keys, c.lock, c.counter)
 		}
-		if value := node.Get(t.Context(), c.lock).Val(); !regexp.MustCompile(`^redlock:[\w-]{22}:60000:req:9$`).MatchString(value) {
+		if value := node.Get(t.Context(), c.lock).Val(); !regexp.MustCompile(`^redlock:[\w-]{22}\.t\w{8}:60000:req:9$`).MatchString(value) {
 			t.Errorf("lock value = %q", value)
 		}
 		if left := node.PTTL(t.Context(), c.lock).Val(); left < rig.Timeout || left > time.Minute {

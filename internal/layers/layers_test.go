@@ -30,11 +30,12 @@ const (
 
 // mayImport has each package of the library, and the others that it may import.
 var mayImport = map[string][]string{
-	"":                    {"/internal/seam", "/internal/waitq", "/internal/batch", "/internal/gate", "/internal/scope", "/internal/redisnode", "/internal/uptime", "/internal/script"},
+	"":                    {"/internal/seam", "/internal/waitq", "/internal/batch", "/internal/gate", "/internal/scope", "/internal/handle", "/internal/redisnode", "/internal/uptime", "/internal/script"},
 	"/internal/seam":      {"/internal/waitq", "/internal/redisnode"},
 	"/internal/waitq":     {"/internal/script"},
 	"/internal/redisnode": {"/internal/uptime", "/internal/script"},
 	"/internal/uptime":    {"/internal/script"},
+	"/internal/handle":    {"/internal/script"},
 	"/internal/batch":     nil,
 	"/internal/gate":      nil,
 	"/internal/scope":     nil,
@@ -47,8 +48,8 @@ var layers = [][]string{
 	{"errors.go"}, {"event.go"}, {"clock.go"}, {"quorum.go"}, {"options.go"}, {"report.go"},
 	{"round.go"}, {"maxttl.go"}, {"quarantine.go"}, {"node.go", "sender.go"}, {"dispatch.go"}, {"admission.go"}, {"wait.go"},
 	{"keeper.go", "renewal.go", "lease.go", "reentrant.go"}, // all under the keeper's mutex
-	{"attempt.go", "permit.go"}, {"line.go"}, {"acquire.go"}, {"redlock.go"},
-	{"health.go"}, {"check.go"}, {"inspect.go"}, {"force.go"},
+	{"attempt.go", "permit.go"}, {"line.go"}, {"acquire.go"}, {"redlock.go"}, {"shutdown.go"}, {"handover.go"},
+	{"health.go"}, {"check.go"}, {"inspect.go"}, {"list.go"}, {"force.go"},
 }
 
 // A source is a package without its tests, with its types checked.

@@ -1,7 +1,6 @@
 package script
 
 import (
-	"encoding/base64"
 	"strconv"
 	"strings"
 	"time"
@@ -52,30 +51,6 @@ type Args struct {
 
 // Millis formats a duration for Redis.
 func Millis(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
-
-const valuePrefix = "redlock:"
-
-// NewValue returns a lock value whose token is made of fresh random bytes. It carries the TTL so that a forced
-// release knows how long its holder could still trust it.
-func NewValue(random [16]byte, millis, label string) string {
-	var token [22]byte
-	base64.RawURLEncoding.Encode(token[:], random[:])
-	return valuePrefix + string(token[:]) + ":" + millis + ":" + label
-}
-
-// ParseValue takes a lock value apart. It reports false for another library's.
-func ParseValue(value string) (ttl time.Duration, label string, ours bool) {
-	rest, ours := strings.CutPrefix(value, valuePrefix)
-	fields := strings.SplitN(rest, ":", 3)
-	if !ours || len(fields) < 3 {
-		return 0, "", false
-	}
-	millis, err := strconv.ParseUint(fields[1], 10, 32)
-	if err != nil {
-		return 0, "", false
-	}
-	return time.Duration(millis) * time.Millisecond, fields[2], true
-}
 
 func (a *Args) permit() string {
 	if a.Mode.Permits() == 0 {

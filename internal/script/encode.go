@@ -113,9 +113,15 @@ func (e *Encoder) addExclusive(op *Op) {
 	case Release:
 		e.args = append(e.args, &a.Value)
 		e.addTicket(a)
-	case Force:
+	case Force, Lapse:
 		e.keys = append(e.keys, &key.barred)
 		e.args = append(e.args, &a.Value, &a.Ticket, &op.Number)
+	case Swap, Restore:
+		e.keys = append(e.keys, &key.barred)
+		e.args = append(e.args, &a.Value, &op.Other, &a.Millis)
+	case Claim:
+		e.keys = append(e.keys, &key.Fence, &key.barred)
+		e.args = append(e.args, &a.Value, &op.Other, &op.Number)
 	}
 }
 

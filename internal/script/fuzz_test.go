@@ -16,7 +16,7 @@ func FuzzValue(f *testing.F) {
 		want := time.Duration(millis) * time.Millisecond
 		var random [16]byte
 		copy(random[:], text)
-		if ttl, label, ours := ParseValue(NewValue(random, Millis(want), text)); !ours || ttl != want || label != text {
+		if ttl, label, ours := ParseValue(NewValue(Token{Random: random, Acquired: 1e15, Lasts: want, Claims: text}, Millis(want), text)); !ours || ttl != want || label != text {
 			t.Errorf("a value with the TTL %v and the label %q reads as %v, %q, %v", want, text, ttl, label, ours)
 		}
 

@@ -50,11 +50,11 @@ func busPort(t *testing.T) string {
 }
 
 func TestValuesCarryTheirTTLAndLabel(t *testing.T) {
-	value := NewValue([16]byte{1}, "2592000000", "a:b \x00")
+	value := NewValue(Token{Random: [16]byte{1}}, "2592000000", "a:b \x00")
 	if ttl, label, ours := ParseValue(value); !ours || ttl.Hours() != 720 || label != "a:b \x00" {
 		t.Errorf("%q gave %v, %q, %v", value, ttl, label, ours)
 	}
-	if value == NewValue([16]byte{15: 1}, "2592000000", "a:b \x00") {
+	if value == NewValue(Token{Random: [16]byte{15: 1}}, "2592000000", "a:b \x00") {
 		t.Error("two values have the same token")
 	}
 	for _, foreign := range []string{"", "token", "redlock:", "redlock:a:b:c", "x:1:2"} {

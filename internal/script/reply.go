@@ -9,7 +9,7 @@ import (
 
 // A Reply answers one operation.
 type Reply struct {
-	Number int64 // 0 for no; else yes, and for an exclusive Acquire the counter
+	Number int64 // 0 for no; else yes, and for a Claim or an exclusive Acquire the counter
 	Err    error
 	detail []any
 }
@@ -56,6 +56,12 @@ func ParseReply(entry any) Reply {
 	switch at[string](list, 0) {
 	case "refused":
 		return Reply{detail: list[1:]}
+	case "claimed":
+		if fence := at[int64](list, 1); fence > 0 && fence < 1<<53 && at[int64](list, 2) > 0 {
+			return Reply{Number: fence, detail: list[2:]}
+		}
+	case "contested":
+		return Reply{detail: list}
 	case "damaged":
 		return Reply{Err: DamagedError(at[string](list, 1))}
 	case "view":
@@ -93,6 +99,12 @@ func (r Reply) LongerTTL() time.Duration {
 	}
 	return millisAt(r.detail, 1)
 }
+
+// TimeLeft is how long the key lasts, after a Claim that was granted.
+func (r Reply) TimeLeft() time.Duration { return millisAt(r.detail, 0) }
+
+// IsContested reports whether a Claim was refused only because another try has the key, and may yet restore it.
+func (r Reply) IsContested() bool { return at[string](r.detail, 0) == "contested" }
 
 // millisAt reads a duration. One too long for a time.Duration is cut to a century.
 func millisAt(list []any, i int) time.Duration {

@@ -29,6 +29,8 @@ var (
 	mutexLua string
 	//go:embed lua/repair.lua
 	repairLua string
+	//go:embed lua/handover.lua
+	handoverLua string
 	//go:embed lua/shared.lua
 	sharedLua string
 	//go:embed lua/permits.lua
@@ -39,9 +41,9 @@ var (
 	batchLua string
 
 	source = plainLua + baseLua + mutexLua + onDemand(
-		takenLua+lineLua+turnLua,       // WAITING
-		expiryLua+permitsLua+sharedLua, // SHARING
-		repairLua+serverLua+damageLua,  // THE_REST
+		takenLua+lineLua+turnLua,                  // WAITING
+		expiryLua+permitsLua+sharedLua,            // SHARING
+		repairLua+handoverLua+serverLua+damageLua, // THE_REST
 	) + batchLua
 	digest = func() string {
 		sum := sha1.Sum([]byte(source))
@@ -74,6 +76,10 @@ const (
 	Renew        Verb = 'N'
 	Repair       Verb = 'P' // Number is the fence
 	Release      Verb = 'R'
+	Lapse        Verb = 'X' // a release that leaves the key to expire, in Number milliseconds at most
+	Swap         Verb = 'S' // puts the value in the place of Other, with a whole TTL
+	Claim        Verb = 'Q' // puts the value in the place of Other, and keeps its expiry; Number is the proposal
+	Restore      Verb = 'B' // undoes a Claim of Other
 	Force        Verb = 'F' // Number is how many milliseconds the value stays barred
 	Join         Verb = 'J' // takes or keeps a place in line, for Args.Millis
 	Peek         Verb = 'K' // says what Join does, and takes no place
@@ -84,11 +90,21 @@ const (
 	promotionAge Verb = 'G'
 )
 
+// Acquires reports whether the verb asks for a new grant. On a mutex, it draws a fence.
+func (v Verb) Acquires() bool { return v == Acquire || v == Claim }
+
+// Places reports whether the verb may put its value on a server that lacked it.
+func (v Verb) Places() bool { return v.Acquires() || v == Swap || v == Repair }
+
+// GivesBack reports whether the verb ends its value's hold of the key. Such a request may be sent again.
+func (v Verb) GivesBack() bool { return v == Release || v == Lapse || v == Restore }
+
 // An Op is one request about one lock. Commands point into it, so it must not change once sent.
 type Op struct {
 	Verb   Verb
 	Args   *Args
 	Number int64
+	Other  string // a second lock value
 }
 
 // PromotionAge asks how long ago a client first saw this replication id, and records the present if none

@@ -57,6 +57,8 @@ func (l *link) Link(_ int, judge redisnode.Judge) redisnode.Link {
 
 func (*link) Servers() ([]redisnode.Server, error) { return nil, errors.ErrUnsupported }
 
+func (*link) Scan(context.Context, string, func(string)) error { return errors.ErrUnsupported }
+
 func (*link) Close() error { return nil }
 
 // strikes draws whether a fault hits one message.

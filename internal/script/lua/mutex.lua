@@ -19,9 +19,30 @@ local function counter_value(counter, text)
   error('ERR the fence counter is used up; Check, or redlock doctor, has the remedy', 0)
 end
 
--- Acquire: replies with the counter, set to max(counter + 1, proposal). It refuses a proposal that is
--- more than a day ahead of both the counter and the clock. Taking the clock in its place would be wrong
--- whenever it is this server's clock that is off: after a loss of data, the fence would fall.
+local CLOCKS = 'CLOCKS its clock is more than a day behind this machine\'s'
+
+-- Returns the fence, max(counter + 1, proposal), given the text of a counter that has just been set to the proposal. That
+-- nearly always wins, so writing it first saves a call. Scripts are atomic, so nobody sees the counter change twice.
+--
+-- It returns nil for a proposal that is more than a day ahead of both the counter and the clock. Taking the clock in its
+-- place would be wrong whenever it is this server's clock that is off: after a loss of data, the fence would fall.
+local function draw_fence(counter, proposal, text)
+  local fence, last = tonumber(proposal), text and counter_value(counter, text) or 0
+  if fence > last + DAY and pcall(now) and clock * 1000 >= YEAR_2026 and fence > clock * 1000 + DAY then
+    if text then
+      call('SET', counter, text)
+    else
+      call('DEL', counter)
+    end
+    return nil
+  elseif last >= fence then
+    fence = last + 1
+    call('SET', counter, digits(fence))
+  end
+  return fence
+end
+
+-- Acquire: replies with the fence.
 function ops.A(line, k, a, args)
   local lock, counter = KEYS[k], KEYS[k + 1]
   local value, ttl, proposal, ticket = ARGV[a], ARGV[a + 1], ARGV[a + 2], args > 3 and ARGV[a + 3] or ''
@@ -32,24 +53,14 @@ function ops.A(line, k, a, args)
     define(WAITING)
     return refuse(lock, KEYS[k + 2])
   end
-  -- The proposal nearly always wins, so write it first and save a call. Scripts are atomic, so
-  -- nobody sees the counter change twice when it does not.
   local text = begun and begun[1]
   if not begun or type(text) == 'table' then -- which was an error
     text = call('SET', counter, proposal, 'GET')
   end
-  local fence, last = tonumber(proposal), text and counter_value(counter, text) or 0
-  if fence > last + DAY and pcall(now) and clock * 1000 >= YEAR_2026 and fence > clock * 1000 + DAY then
-    if text then
-      call('SET', counter, text)
-    else
-      call('DEL', counter)
-    end
+  local fence = draw_fence(counter, proposal, text)
+  if not fence then
     call('DEL', lock)
-    error('CLOCKS its clock is more than a day behind this machine\'s', 0)
-  elseif last >= fence then
-    fence = last + 1
-    call('SET', counter, digits(fence))
+    error(CLOCKS, 0)
   end
   return fence
 end

@@ -33,6 +33,21 @@ function ops.P(_, k, a)
   return YES
 end
 
+-- Lapse: the release of a lock whose least hold has yet to pass. It wakes nobody. It never lengthens the key, so a copy
+-- that comes late does no harm. A barred value has no such claim.
+function ops.X(line, k, a)
+  local lock, value, left = KEYS[k], ARGV[a], ARGV[a + 2]
+  if is_barred(KEYS[k + 1], value) then
+    remove(line, lock, value, ARGV[a + 1])
+    return NO
+  elseif occupant(lock) ~= value then
+    return NO
+  elseif call('PTTL', lock) > tonumber(left) then
+    call('PEXPIRE', lock, left)
+  end
+  return YES
+end
+
 -- Force: releases someone else's lock, and bars its repair and renewal.
 function ops.F(line, k, a)
   bar(KEYS[k + 1], ARGV[a], ARGV[a + 2])

@@ -12,7 +12,7 @@ local function is_placeholder(found)
   return found == stem .. 'readers' or type(found) == 'string' and string.sub(found, 1, #stem + 8) == stem .. 'permits:'
 end
 
--- Returns what the lock key contains, once no holder has more than its own TTL left, and none has less
+-- Returns what the lock key contains, once no holder has more left than its value allows, and none has less
 -- than it had before a move.
 local corrected = {}
 local function corrected_occupant(lock, holders)
@@ -22,8 +22,11 @@ local function corrected_occupant(lock, holders)
     if is_placeholder(found) then
       define(SHARING)
       correct_holders(lock, holders, found)
-    elseif ttl and call('PTTL', lock) > ttl then
-      call('PEXPIRE', lock, digits(ttl))
+    elseif ttl then
+      local longest = math.max(ttl, tonumber(string.match(found, '^redlock:[^:]*%.m(%d+)') or 0)) -- see Token in value.go
+      if call('PTTL', lock) > longest then
+        call('PEXPIRE', lock, digits(longest))
+      end
     end
     corrected[lock] = true
   end

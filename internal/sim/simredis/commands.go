@@ -76,13 +76,15 @@ func (c call) get() lua.LValue {
 
 func (c call) set() lua.LValue {
 	var expiry int64
-	var onlyNew, wantsOld bool
+	var onlyNew, wantsOld, keepsTTL bool
 	for i := 2; i < len(c.args); i++ {
 		switch option := c.args[i]; option {
 		case "NX":
 			onlyNew = true
 		case "GET":
 			wantsOld = true
+		case "KEEPTTL":
+			keepsTTL = true
 		case "PX", "PXAT":
 			i++
 			var err error
@@ -110,6 +112,9 @@ func (c call) set() lua.LValue {
 	if e == nil {
 		e = new(Entry)
 		c.Data[c.args[0]] = e
+	}
+	if keepsTTL {
+		expiry = e.Expiry
 	}
 	*e = Entry{Text: c.args[1], Expiry: expiry}
 	return reply

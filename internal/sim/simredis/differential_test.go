@@ -209,7 +209,7 @@ func TestTheScriptIsLikeOnRedis(t *testing.T) {
 			millis := script.Millis(time.Duration(i+1) * time.Minute)
 			holders = append(holders, &script.Args{
 				Key: &keys[p.IntN(2)], Mode: pick(p, script.Exclusive, script.Exclusive, script.Readers, 2, 2), Permit: p.IntN(2),
-				Value: script.NewValue([16]byte{byte(i)}, millis, "label"), Millis: millis, Ticket: fmt.Sprintf("%032d", p.IntN(1000)),
+				Value: script.NewValue(script.Token{Random: [16]byte{byte(i)}}, millis, "label"), Millis: millis, Ticket: fmt.Sprintf("%032d", p.IntN(1000)),
 			})
 		}
 		for range 30 {
@@ -235,7 +235,7 @@ func TestTheShortCutChangesNoResult(t *testing.T) {
 		for range 20 {
 			var ops []*script.Op
 			for range 1 + p.IntN(5) {
-				args := &script.Args{Key: &keys[p.IntN(len(keys))], Value: script.NewValue([16]byte{byte(p.IntN(2))}, "600000", ""), Millis: "600000"}
+				args := &script.Args{Key: &keys[p.IntN(len(keys))], Value: script.NewValue(script.Token{Random: [16]byte{byte(p.IntN(2))}}, "600000", ""), Millis: "600000"}
 				ops = append(ops, &script.Op{Verb: pick(p, script.Acquire, script.Release), Args: args, Number: time.Now().UnixMicro() + pick[int64](p, 0, 0, 0, -1e9, 1e14)})
 			}
 			request := NewRequest(encoder.Command(ops, script.Identification{}))

@@ -1,0 +1,158 @@
+package redlock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/redlock/redlock/internal/gate"
+	"github.com/redlock/redlock/internal/handle"
+	"github.com/redlock/redlock/internal/script"
+)
+
+// Detach ends the lease as [Lease.Release] would, but keeps its keys for whoever passes the handle to [Client.Resume], in any
+// process. No waiter gets in between. Nothing renews the keys meanwhile, so the handle is good for one TTL of the
+// lease. It is URL-safe text. Whoever has it can take the lock, so keep it out of logs.
+//
+// Detach returns [ErrInvalid], and leaves the lease as it was, unless that is a lease of a Mutex or a MultiMutex which
+// neither lends a key nor has re-entered one, and has no [WithMinHold] left to run. After any other error the lease is
+// over and its keys are released. ctx may be the lease's own.
+func (l *Lease) Detach(ctx context.Context) (handle string, err error) {
+	switch {
+	case ctx == nil:
+		return "", errNilContext
+	case l == nil:
+		return "", errReleased
+	case l.lock.mode != script.Exclusive:
+		return "", invalid("only a Mutex or a MultiMutex can be handed over, and %s is shared", quote(l.lock.keys[0].Name))
+	}
+	k := l.keeper
+	if k.dispatcher.beginCall() {
+		defer k.dispatcher.endCall()
+	}
+	stopped := ctx.Err()
+	grants, err := k.endForHandOver(l)
+	if err != nil {
+		if !errors.Is(err, ErrInvalid) {
+			_ = l.Release() // it says the same
+		}
+		return "", err
+	}
+	defer k.retire()
+
+	if stopped == nil {
+		ctx, cancel := outlivingRelease(ctx)
+		defer cancel()
+		handle, err = swapForHandle(ctx, k, l.lock.config, grants)
+	} else {
+		_, err = k.releaseKeys(grants), stopped
+	}
+	if errors.Is(err, ErrLost) {
+		k.foundLost(l, err)
+	} else if err != nil {
+		err = fmt.Errorf("%w; the lock was released, and not handed over", err)
+	}
+	k.reporter.observeLock(&l.ctx, EventRelease, l.lock.keys, l.acquired, err)
+	return handle, err
+}
+
+// outlivingRelease returns a context that ends with ctx, unless that is because a lease in it was released.
+func outlivingRelease(ctx context.Context) (context.Context, context.CancelFunc) {
+	outliving, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		if !errors.Is(context.Cause(ctx), errReleased) {
+			cancel(ctx.Err())
+		}
+	})
+	return outliving, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+// swapForHandle has the nodes swap the value of grants that are over for a fresh one, and returns the handle of that.
+// It releases the old value in any case, and the new one unless a majority has confirmed it inside the old validity.
+func swapForHandle(ctx context.Context, k *keeper, config *lockConfig, grants []*grant) (_ string, err error) {
+	d := k.dispatcher
+	var kept []*token
+	defer func() {
+		for _, g := range grants {
+			d.release(&g.token)
+		}
+		for i := 0; err != nil && i < len(kept); i++ {
+			d.release(kept[i])
+		}
+	}()
+	room := admission{class: gate.Keeping, key: grants[0].Key, closing: d.closing}
+	for _, g := range grants {
+		room.weight += g.Key.Weight()
+	}
+	if err := d.admit(&room, func(error) context.Context { return ctx }); err != nil {
+		return "", cmp.Or(context.Cause(ctx), err)
+	}
+	defer d.dismiss(&room)
+
+	start := d.now()
+	h := handle.Handle{
+		Prefix: d.prefix, Deadline: start.add(validity(config.ttl, d.drift)).wall,
+		Value: script.NewValue(script.Token{Random: d.env.Random(), Acquired: start.wall}, config.millis, config.label),
+	}
+	var swaps []*round
+	for _, g := range grants {
+		t := &token{Args: script.Args{Key: g.Key, Value: h.Value, Millis: config.millis}, ttl: config.ttl}
+		r := d.newRound(script.Op{Verb: script.Swap, Args: &t.Args, Other: g.Value}, renewRule, start, g.endsAt().left(start))
+		r.token = t
+		h.Keys, kept, swaps = append(h.Keys, g.Key.Name), append(kept, t), append(swaps, r)
+	}
+	d.send(d.everyNode(), swaps...)
+	for i, g := range grants {
+		switch verdict, err := d.await(ctx, swaps[i]); {
+		case errors.Is(err, ErrClosed):
+			return "", err
+		case err != nil:
+			return "", fmt.Errorf("redlock: detaching a lease: %w", context.Cause(ctx))
+		case g.endsAt().passed(d.now()):
+			return "", keyError(ErrLost, g.Key.Name, "ran out before it was handed over")
+		case verdict == refused:
+			return "", g.takenAway()
+		case verdict != accepted:
+			return "", d.failure(swaps[i])
+		}
+	}
+	return h.String(), nil
+}
+
+// Resume takes over the lock that [Lease.Detach] has kept for a handle, ahead of all who wait. The lease is like one from
+// [Lock.Acquire] with these options, and has new, higher fences. The client needs the same nodes and prefix as the one that detached.
+//
+// However often a handle is delivered, at most one Resume of it succeeds. The others return [ErrLost], as does one that comes
+// too late. A handle that is damaged, is for another prefix, or has a TTL above this client's MaxTTL is [ErrInvalid].
+// Resume waits through passing faults as Acquire does. After [ErrNoQuorum], [ErrBusy] or the context's error, it may be called again.
+func (c *Client) Resume(ctx context.Context, handle string, opts ...LockOption) (*Lease, error) {
+	if ctx == nil {
+		return nil, errNilContext
+	}
+	h, err := c.readHandle(handle)
+	if err != nil {
+		return nil, err
+	}
+	lock := c.MultiMutex(h.Keys, opts...)
+	if lock.err != nil {
+		return nil, lock.err
+	}
+	return obtain(ctx, c.keeper, &lock.spec, false, h)
+}
+
+func (c *Client) readHandle(text string) (*handle.Handle, error) {
+	switch h, err := handle.Parse(text); {
+	case err != nil:
+		return nil, invalid("the handle %v", err)
+	case h.Prefix != c.prefix:
+		return nil, invalid("the handle is for the prefix %s, and this client has %s", quote(h.Prefix), quote(c.prefix))
+	case h.TTL > c.maxTTL:
+		return nil, invalid("the handle's TTL of %v is above this client's MaxTTL of %v; give all clients the same WithMaxTTL", h.TTL, c.maxTTL)
+	default:
+		return h, nil
+	}
+}

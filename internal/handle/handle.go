@@ -1,0 +1,92 @@
+// Package handle is the text by which a lease passes from one process to another.
+package handle
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"strings"
+	"time"
+
+	"github.com/redlock/redlock/internal/script"
+)
+
+// A Handle names a lock value that is kept on the nodes for whoever has it.
+type Handle struct {
+	Prefix   string
+	Keys     []string
+	Value    string
+	TTL      time.Duration // as Value states it
+	Deadline int64         // by the wall clock of the process that made it, in microseconds since 1970
+}
+
+const (
+	family  = "redlock"
+	version = family + "1_"
+	// maxBytes is above the size of a handle with 1,024 keys of 4 KiB.
+	maxBytes = 6 << 20
+)
+
+var encoding = base64.RawURLEncoding.Strict()
+
+// String returns the version, and then in URL-safe base 64: the deadline in 8 bytes; the prefix, the value and the keys,
+// each after its length in 2 bytes; and a CRC-32 of those. Numbers are big-endian.
+func (h *Handle) String() string {
+	data := binary.BigEndian.AppendUint64(nil, uint64(h.Deadline))
+	for _, text := range append([]string{h.Prefix, h.Value}, h.Keys...) {
+		data = append(binary.BigEndian.AppendUint16(data, uint16(len(text))), text...)
+	}
+	return version + encoding.EncodeToString(binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data)))
+}
+
+// The errors complete the words "the handle". None quotes it, since whoever has it can take the lock.
+var (
+	errEmpty   = errors.New("is empty; pass the one that Detach returned")
+	errForeign = errors.New("is no handle of this library; pass the one that Detach returned, without quotes")
+	errNewer   = errors.New("is of a newer release; upgrade the processes that resume before those that detach")
+	errDamaged = errors.New("is damaged, or was cut short on its way")
+)
+
+// Parse reads a handle. White space around it does not matter.
+func Parse(text string) (*Handle, error) {
+	text = strings.TrimSpace(text)
+	encoded, known := strings.CutPrefix(text, version)
+	switch head, _, versioned := strings.Cut(text, "_"); {
+	case text == "":
+		return nil, errEmpty
+	case !known && versioned && head != family && strings.TrimRight(head, "0123456789") == family:
+		return nil, errNewer
+	case !known || len(text) > maxBytes:
+		return nil, errForeign
+	}
+	data, err := encoding.DecodeString(encoded)
+	end := len(data) - crc32.Size
+	if err != nil || end < 8 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
+		return nil, errDamaged
+	}
+	texts := split(data[8:end])
+	if len(texts) < 3 {
+		return nil, errDamaged
+	}
+	ttl, _, ours := script.ParseValue(texts[1])
+	if !ours || ttl <= 0 {
+		return nil, errDamaged
+	}
+	return &Handle{Prefix: texts[0], Value: texts[1], Keys: texts[2:], TTL: ttl, Deadline: int64(binary.BigEndian.Uint64(data))}, nil
+}
+
+// split returns the texts in data, or none if they do not fill it exactly.
+func split(data []byte) (texts []string) {
+	for len(data) > 0 {
+		if len(data) < 2 {
+			return nil
+		}
+		end := 2 + int(binary.BigEndian.Uint16(data))
+		if end > len(data) {
+			return nil
+		}
+		texts, data = append(texts, string(data[2:end])), data[end:]
+	}
+	return texts
+}

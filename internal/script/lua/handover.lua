@@ -1,0 +1,48 @@
+-- A lease passes to another process by way of a handle's value, so that the key is never free. Only the swap to that
+-- value sets an expiry. If a claim or its undoing did, a copy of the value in a snapshot could outlive a quarantine.
+
+-- Swap: puts the handle's value in the place of the lease's.
+function ops.S(_, k, a)
+  local lock, barred = KEYS[k], KEYS[k + 1]
+  local handle, lease, ttl = unpack(ARGV, a, a + 2)
+  if occupant(lock) ~= lease or is_barred(barred, lease) then
+    return NO
+  end
+  call('SET', lock, handle, 'PX', ttl)
+  return YES
+end
+
+-- The mark of the handle that a value is a try for.
+local function handle_of(value)
+  return type(value) == 'string' and string.match(value, '^redlock:[^:]*%.h([^:]+)')
+end
+
+-- Claim: puts a try's value in the place of the handle's, whoever is in line. It replies with the fence and the key's
+-- time left. The winner bars the handle's value, so until then another try's value may yet be undone.
+function ops.Q(_, k, a)
+  local lock, counter, barred = unpack(KEYS, k, k + 2)
+  local value, handle, proposal = unpack(ARGV, a, a + 2)
+  local found, left = occupant(lock), call('PTTL', lock)
+  if left <= 0 or is_barred(barred, handle) then
+    return NO
+  elseif found ~= handle then
+    return handle_of(found) == handle_of(value) and { 'contested' } or NO
+  end
+  local fence = draw_fence(counter, proposal, call('SET', counter, proposal, 'GET')) or error(CLOCKS, 0)
+  call('SET', lock, value, 'KEEPTTL')
+  return { 'claimed', fence, left }
+end
+
+-- Restore: undoes a claim. If either value is barred, nobody may have the key by it, so the key is freed.
+function ops.B(line, k, a)
+  local lock, barred, value, handle = KEYS[k], KEYS[k + 1], ARGV[a], ARGV[a + 1]
+  if occupant(lock) ~= value then
+    return NO
+  elseif is_barred(barred, handle) or is_barred(barred, value) then
+    remove(line, lock, value, '')
+  else
+    call('SET', lock, handle, 'KEEPTTL')
+  end
+  return YES
+end
+

@@ -1,0 +1,157 @@
+package redlock
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redlock/redlock/internal/script"
+	"github.com/redlock/redlock/internal/waitq"
+)
+
+// listBatch is how many keys List inspects at once, at most.
+const listBatch = 256
+
+// List yields the status of each key that starts with prefix and that this library holds on a majority, once and in no
+// order. The prefix is plain text, and follows the client's own. Other libraries' locks are left out. A lock that is
+// taken or released meanwhile, or whose slot moves to another shard, may be missed.
+//
+// It reads all keys of every node with SCAN, so its time follows the data, while its memory follows the locks. A key on
+// which too few nodes can vote comes with [StateUnknown] and an error, and the list goes on. Any other error comes last, and
+// means that the list is incomplete.
+func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Status, error] {
+	return func(yield func(Status, error) bool) {
+		if err := c.list(ctx, prefix, yield); err != nil {
+			yield(Status{State: StateUnknown}, err)
+		}
+	}
+}
+
+// list returns nil if yield has stopped it.
+func (c *Client) list(ctx context.Context, prefix string, yield func(Status, error) bool) error {
+	if err := c.ready(ctx); err != nil {
+		return err
+	}
+	if prefix != "" {
+		if _, err := c.newKey(prefix); err != nil {
+			return err
+		}
+	}
+	names, finish := c.scan(ctx, prefix)
+	defer finish()
+	seen := make(map[string]bool)
+	for name := range names {
+		batch := []string{name}
+		for len(names) > 0 && len(batch) < listBatch {
+			batch = append(batch, <-names)
+		}
+		var rounds []*round
+		for _, name := range batch {
+			if key, err := c.newKey(name); err == nil && !seen[name] {
+				seen[name], rounds = true, append(rounds, c.newInspection(&key, forceRule))
+			}
+		}
+		c.dispatcher.send(c.dispatcher.everyNode(), rounds...)
+		for _, r := range rounds {
+			found, err := c.awaitInspection(ctx, r)
+			if stopped := c.ready(ctx); stopped != nil {
+				return stopped
+			}
+			if status, holders := c.statusOf(found); (err != nil || slices.ContainsFunc(holders, isOurs)) && !yield(status, err) {
+				return nil
+			}
+		}
+	}
+	err := finish()
+	if stopped := c.ready(ctx); stopped != nil && err != nil {
+		return stopped
+	}
+	return err
+}
+
+func isOurs(value string) bool {
+	_, _, ours := script.ParseValue(value)
+	return ours
+}
+
+// scan sends the names of the locks that any node has under prefix, some of them more than once, and closes the channel.
+// finish stops that, and returns an error unless a majority was read to its end. Any other majority shares a node with that one.
+func (c *Client) scan(ctx context.Context, prefix string) (_ <-chan string, finish func() error) {
+	d := c.dispatcher
+	ctx, cancel := context.WithCancel(ctx)
+	names, errs := make(chan string, listBatch), make([]error, len(d.nodes))
+	var scanners, all sync.WaitGroup
+	for i, n := range d.nodes {
+		scanners.Go(func() {
+			errs[i] = n.redis.Scan(ctx, prefix, func(name string) {
+				select {
+				case names <- name:
+				case <-ctx.Done():
+				}
+			})
+			if errs[i] == nil {
+				errs[i] = ctx.Err() // names may have been dropped
+			}
+		})
+	}
+	all.Go(func() {
+		scanners.Wait()
+		close(names)
+	})
+	all.Go(func() {
+		select {
+		case <-d.closing:
+			cancel()
+		case <-ctx.Done():
+		}
+	})
+	return names, func() error {
+		cancel()
+		all.Wait()
+		failure := &QuorumError{}
+		for i, n := range d.nodes {
+			if errs[i] != nil {
+				failure.Nodes = append(failure.Nodes, &NodeError{Addr: n.addr, Err: errs[i]})
+			}
+		}
+		if len(d.nodes)-len(failure.Nodes) >= majority(len(d.nodes)) {
+			return nil
+		}
+		return failure
+	}
+}
+
+// Watch yields the status of key at once, and again within a second whenever its state or its holders change. It asks
+// the nodes about three times a second, so it may skip a short hold.
+//
+// When too few nodes can vote, it yields [StateUnknown] with that error, once, and goes on. It ends when ctx does. If the
+// client is closed, or the key is no valid one, it ends with that error.
+func (c *Client) Watch(ctx context.Context, key string) iter.Seq2[Status, error] {
+	return func(yield func(Status, error) bool) {
+		var state State
+		var holders []string
+		for {
+			next := time.After(waitq.PollInterval)
+			found, err := c.inspect(ctx, key, forceRule)
+			status, now := c.statusOf(found)
+			if found.nodes == nil {
+				if errors.Is(err, ErrInvalid) || ctx.Err() == nil {
+					yield(status, err)
+				}
+				return
+			}
+			if slices.Sort(now); (status.State != state || !slices.Equal(now, holders)) && !yield(status, err) {
+				return
+			}
+			state, holders = status.State, now
+			select {
+			case <-next:
+			case <-ctx.Done():
+			case <-c.dispatcher.closing:
+			}
+		}
+	}
+}
