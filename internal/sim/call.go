@@ -33,7 +33,9 @@ type request struct {
 	ttl     time.Duration // 0 for the client's
 	once    bool
 	options []redlock.LockOption
+	minHold time.Duration
 	outer   *call // that it is nested in
+	resumes *call // whose handle it has
 }
 
 // A call is one of Acquire or TryAcquire, and then its lease.
@@ -46,6 +48,8 @@ type call struct {
 	keyLeases []check.KeyLease // for each key; of those that it borrows, only the fence is set
 	lease     *redlock.Lease
 	err       error
+	handle    string        // once it is detached
+	heir      *call         // that has resumed it
 	entry     *list.Element // among its client's open leases, while it is one
 	// over is when, by the client's clock, it was seen to need its keys no longer.
 	over time.Time
@@ -90,6 +94,9 @@ func (c *client) acquire(ctx context.Context, r request) *call {
 	call := &call{request: r, client: c, id: len(c.calls), asked: c.now(), keyLeases: make([]check.KeyLease, len(r.keys))}
 	c.calls = append(c.calls, call)
 	options := append([]redlock.LockOption{redlock.WithTTL(r.ttl), redlock.WithLabel(labelPrefix[1:] + strconv.Itoa(call.id))}, r.options...)
+	if r.minHold > 0 {
+		options = append(options, redlock.WithMinHold(r.minHold))
+	}
 	var lock *redlock.Lock
 	var permits int
 	switch r.kind {
@@ -110,12 +117,19 @@ func (c *client) acquire(ctx context.Context, r request) *call {
 	}
 
 	take := lock.Acquire
-	if r.once {
+	if r.resumes != nil {
+		take = func(ctx context.Context) (*redlock.Lease, error) {
+			return c.lib.Resume(ctx, r.resumes.handle, options...)
+		}
+	} else if r.once {
 		take = lock.TryAcquire
 	}
 	c.mu.Unlock()
 	lease, err := take(ctx)
 	c.mu.Lock()
+	if c.drainedAt != 0 && c.drainedAt < call.asked && r.outer == nil {
+		c.expect(nobodyNew, err != nil, "call %d got a lease after Shutdown began", call.id)
+	}
 	if call.lease, call.err = lease, err; err == nil {
 		call.begin()
 	} else {
@@ -131,7 +145,7 @@ func (c *call) fail() {
 	if w.tracing() {
 		w.tracef("%v, call %d: %v", w, c.id, c.err)
 	}
-	known := c.outer != nil && errors.Is(c.err, redlock.ErrLost)
+	known := (c.outer != nil || c.resumes != nil) && errors.Is(c.err, redlock.ErrLost)
 	for _, err := range []error{redlock.ErrBusy, redlock.ErrNoQuorum, redlock.ErrClosed, context.Canceled, context.DeadlineExceeded} {
 		known = known || errors.Is(c.err, err)
 	}
@@ -144,6 +158,10 @@ func (c *call) borrows(key string) bool { return c.outer != nil && c.outer.keyLe
 func (c *call) begin() {
 	w, now, fresh := c.client, c.client.now(), false
 	c.entry, w.held = w.open.PushBack(c), w.held+1
+	if c.resumes != nil {
+		w.totals.add(outcomes, "Hand-overs", 1)
+		c.checkHeir()
+	}
 	for i := range c.keyLeases {
 		h := &c.keyLeases[i]
 		h.From, h.To = now, now
@@ -155,6 +173,8 @@ func (c *call) begin() {
 			fresh, w.history.KeyLeases = true, append(w.history.KeyLeases, h)
 			w.mix(h.Fence + int64(now))
 			c.checkFence(h)
+			c.checkLeastHold(h.Key)
+			w.lastHolder[h.Key] = c
 		case h.Fence != 0:
 			w.expect(sameFence, h.Fence == c.outer.keyLeaseOf(h.Key).Fence, "call %d has another fence than its outer lease", c.id)
 		}

@@ -27,10 +27,11 @@ type client struct {
 	links  []*link
 	open   list.List // the calls that have a lease, oldest first
 
-	resumed  chan struct{} // nil unless it is paused
-	troubled time.Duration // the end of its last pause, or the last step of its clock
-	leapt    time.Duration // when its wall clock last gained on its monotonic one
-	dead     bool          // nothing more leaves it
+	resumed   chan struct{} // nil unless it is paused
+	troubled  time.Duration // the end of its last pause, or the last step of its clock
+	leapt     time.Duration // when its wall clock last gained on its monotonic one
+	drainedAt time.Duration // when its Shutdown began, or 0
+	dead      bool          // nothing more leaves it
 	// suspends says that its clocks may part by a suspend, and so never by a step: one could hide the other.
 	suspends bool
 }

@@ -56,6 +56,7 @@ var faults = []fault{
 	{name: "client-suspended", track: clientTrack, strike: (*world).suspendClient},
 	{name: "client-crashed", track: clientTrack, strike: func(w *world) { w.replaceClient((*client).crash) }},
 	{name: "client-closed", track: clientTrack, strike: func(w *world) { w.replaceClient((*client).close) }},
+	{name: "client-shut-down", track: clientTrack, strike: func(w *world) { w.replaceClient((*client).shutDown) }},
 	{name: "client-clock-step", track: clientTrack, strike: (*world).stepClientClock},
 	{name: "force-release", track: clientTrack, strike: (*world).forceHeldKey},
 }

@@ -86,6 +86,7 @@ func (w *world) strike(f *fault) {
 		}
 	}
 	w.tracef("FAULT %s", f.name)
+	w.hasStruck = true
 	if w.totals.add(strikes, f.name, 1); w.held > 0 {
 		w.totals.add(strikesOnHeld, f.name, 1)
 	}

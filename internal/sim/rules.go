@@ -15,6 +15,12 @@ const (
 	fairness        check.Rule = "order of arrival"
 	noLeftovers     check.Rule = "no leftovers"
 	knownErrors     check.Rule = "documented errors"
+	resumedOnce     check.Rule = "resumed once"
+	nobodyBetween   check.Rule = "nobody between a hand-over"
+	handleNotWasted check.Rule = "a handle is not wasted"
+	leastHoldKept   check.Rule = "least hold kept"
+	holdersFinish   check.Rule = "holders finish in a shutdown"
+	nobodyNew       check.Rule = "nobody new in a shutdown"
 	soundScript     check.Rule = "no script error"
 )
 

@@ -37,7 +37,7 @@ func Run(engine *simredis.Engine, seed uint64, options Options) Result {
 	w := &world{
 		options: options, engine: engine, epoch: time.Now(), random: random{rand.New(rand.NewPCG(seed, 0))},
 		report: check.NewReport(), totals: Totals{}, history: check.History{Skewed: check.Never},
-		accounts: make(map[string]*account), stopping: make(chan struct{}),
+		lastHolder: map[string]*call{}, accounts: make(map[string]*account), stopping: make(chan struct{}),
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -43,12 +43,12 @@ func (w *watchedLink) Exchange(ops []*script.Op, answers []redisnode.Answer, dea
 }
 
 func (l *link) watchRequest(op *script.Op) {
-	if op.Verb != script.Acquire && op.Verb != script.Renew && op.Verb != script.Repair {
+	if !op.Verb.Places() && op.Verb != script.Renew {
 		return
 	}
 	c := l.callOf(op.Args.Value)
 	c.grantOf(op.Args).sentTo[l.node.index] = true
-	if op.Verb == script.Acquire {
+	if op.Verb != script.Renew && op.Verb != script.Repair {
 		return
 	}
 	// A request may wait in its queue for a node timeout.
@@ -67,8 +67,12 @@ func (c *conn) watchAnswer(op *script.Op, a *redisnode.Answer) {
 	default:
 		c.expect(soundScript, false, "%v: %s", c.node, describe(op, a, nil))
 	}
-	if (op.Verb == script.Acquire || op.Verb == script.Renew) && a.Err == nil && a.Number > 0 && !c.young {
-		c.callOf(op.Args.Value).grantOf(op.Args).confirmed[c.node.index] = c.ran
+	if (op.Verb.Acquires() || op.Verb == script.Renew) && a.Err == nil && a.Number > 0 && !c.young {
+		call, at := c.callOf(op.Args.Value), c.ran
+		if op.Verb == script.Claim { // which gives the key no more time
+			at = max(at-max(call.ttl-a.TimeLeft(), 0), 1)
+		}
+		call.grantOf(op.Args).confirmed[c.node.index] = at
 	}
 }
 
@@ -91,7 +95,7 @@ func (w *world) void(value, key string) {
 var verbNames = map[script.Verb]string{
 	script.Acquire: "acquire", script.WriteBack: "write back", script.Renew: "renew", script.Repair: "repair",
 	script.Release: "release", script.Force: "force", script.Join: "join", script.Leave: "leave", script.Inspect: "inspect",
-	script.Peek: "peek", script.Clean: "clean",
+	script.Peek: "peek", script.Clean: "clean", script.Lapse: "let lapse", script.Swap: "swap", script.Claim: "claim", script.Restore: "restore",
 }
 
 func describe(op *script.Op, a *redisnode.Answer, err error) string {

@@ -26,6 +26,8 @@ var jobs = []job{
 	{20, func(c *client) { c.use(semaphore, c.vault()) }},
 	{4, (*client).nest},
 	{4, (*client).takeFreshKey},
+	{6, (*client).handOver},
+	{3, (*client).runCron},
 }
 
 // crowdJob is half of what a crowded seed does.
@@ -100,14 +102,18 @@ func (c *client) drawRequest(kind kind, keys ...string) request {
 	return r
 }
 
+// drawContext draws the deadline of a call.
+func (c *client) drawContext() (context.Context, context.CancelFunc) {
+	if !c.chance(c.deadline) {
+		return c.ctx, func() {}
+	}
+	return context.WithTimeout(c.ctx, c.between(0, pick(c.random, 4*c.latency, 40*c.latency, c.ttl)))
+}
+
 // use takes a lock, and works under it.
 func (c *client) use(kind kind, keys ...string) {
-	ctx := c.ctx
-	if c.chance(c.deadline) {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, c.between(0, pick(c.random, 4*c.latency, 40*c.latency, c.ttl)))
-		defer cancel()
-	}
+	ctx, cancel := c.drawContext()
+	defer cancel()
 	if call := c.acquire(ctx, c.drawRequest(kind, keys...)); call.err == nil {
 		call.update(call.work)
 		_ = call.release() // it records the outcome

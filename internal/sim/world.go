@@ -30,12 +30,13 @@ type world struct {
 	// virtual time, which stands still while anyone waits for a mutex, never waits for this one.
 	mu sync.Mutex
 	random
-	engine   *simredis.Engine
-	nodes    []*node
-	clients  []*client // that run the workload
-	opened   []*client // all that there have been
-	calls    []*call
-	accounts map[string]*account
+	engine     *simredis.Engine
+	nodes      []*node
+	clients    []*client // that run the workload
+	opened     []*client // all that there have been
+	calls      []*call
+	accounts   map[string]*account
+	lastHolder map[string]*call // by key
 
 	goroutines, workers sync.WaitGroup
 	stopping            chan struct{} // closed when the workload is to end
@@ -48,6 +49,7 @@ type world struct {
 	uniques             int // names given out
 
 	longestTTL     time.Duration // the longest MaxTTL of any client so far
+	hasStruck      bool          // a fault has
 	unsettled      bool          // a node may be in quarantine
 	clocksMoved    bool          // a node's has been set
 	lastLate       time.Duration // when the last request that timed out arrives

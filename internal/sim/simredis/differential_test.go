@@ -215,7 +215,7 @@ func TestTheScriptIsLikeOnRedis(t *testing.T) {
 		for range 30 {
 			var ops []*script.Op
 			for range p.IntN(4) {
-				ops = append(ops, p.drawOp(prefix, *pick(p, holders...)))
+				ops = append(ops, p.drawOp(prefix, *pick(p, holders...), *pick(p, holders...)))
 			}
 			p.eval(NewRequest(encoder.Command(ops, script.Identification{Identify: p.IntN(3) == 0, Announce: p.IntN(2) == 0})))
 			if key := pick(p, keys...); p.IntN(30) == 0 {
@@ -260,13 +260,16 @@ func TestTheShortCutChangesNoResult(t *testing.T) {
 	}
 }
 
-func (p *pair) drawOp(prefix string, args script.Args) *script.Op {
+func (p *pair) drawOp(prefix string, args, other script.Args) *script.Op {
 	op := &script.Op{Args: &args, Number: time.Now().UnixMicro() + pick[int64](p, 0, 0, -1e9, 1e9, 1e14)}
 	op.Verb = pick(p, script.Acquire, script.Acquire, script.Acquire, script.Renew, script.Repair, script.Release, script.Release,
-		script.WriteBack, script.Force, script.Join, script.Peek, script.Leave, script.Leave, script.Inspect, script.Clean, 0)
+		script.WriteBack, script.Force, script.Join, script.Peek, script.Leave, script.Leave, script.Inspect, script.Clean, 0,
+		script.Lapse, script.Swap, script.Claim, script.Restore)
 	switch op.Verb {
-	case script.WriteBack:
-		args.Mode = script.Exclusive
+	case script.WriteBack, script.Swap, script.Claim, script.Restore:
+		args.Mode, op.Other = script.Exclusive, other.Value
+	case script.Lapse:
+		args.Mode, op.Number = script.Exclusive, 90_000
 	case script.Force:
 		op.Number = 600_000
 	case script.Join:
