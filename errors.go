@@ -106,7 +106,8 @@ func (e *NodeError) Error() string { return fmt.Sprintf("%s: %v", e.Addr, e.Err)
 // Unwrap returns Err.
 func (e *NodeError) Unwrap() error { return e.Err }
 
-// A RunError is any error that [Lock.Do] returns once its function has run. At least one field is set.
+// A RunError is any error that [Lock.Do] returns once its function has run. At least one field is set. It matches
+// whatever they do, a nested lock's [ErrBusy] or [ErrNoQuorum] included, so look for it before those.
 type RunError struct {
 	Err  error // what the function returned
 	Lost error // why the lock did not last to the end: it matches ErrLost or ErrClosed

@@ -307,3 +307,168 @@ func ExampleClient_Semaphore() {
 	// export 1 runs
 	// export 2 must wait
 }
+
+// A request's handler takes the lock, and a worker in another process finishes under it.
+func ExampleLease_Detach() {
+	nodes := redlocktest.Start(3)
+	defer nodes.Close()
+	handler, worker, ctx := nodes.Client(), nodes.Client(), context.Background()
+
+	lease, err := handler.Mutex("payout:7").Acquire(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+	handle, err := lease.Detach(ctx)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	for _, message := range []string{handle, handle} { // the queue delivers it twice
+		lease, err := worker.Resume(ctx, message)
+		switch {
+		case errors.Is(err, redlock.ErrLost):
+			fmt.Println("skipped: it was resumed before, or is too old")
+		case err != nil:
+			fmt.Println("to be delivered again:", err)
+		default:
+			fmt.Println("paid out:", lease.Release())
+		}
+	}
+	// Output:
+	// paid out: <nil>
+	// skipped: it was resumed before, or is too old
+}
+
+// Each machine's cron starts the job at a slightly different time, and only the first runs it.
+func ExampleWithMinHold() {
+	nodes := redlocktest.Start(3)
+	defer nodes.Close()
+
+	for _, machine := range []string{"a", "b", "c"} {
+		report := nodes.Client().Mutex("hourly-report", redlock.WithMaxWait(0), redlock.WithMinHold(5*time.Minute))
+		err := report.Do(context.Background(), func(context.Context) error {
+			fmt.Println(machine, "sends the report")
+			return nil
+		})
+		if errors.Is(err, redlock.ErrBusy) {
+			fmt.Println(machine, "skips it")
+		}
+	}
+	// Output:
+	// a sends the report
+	// b skips it
+	// c skips it
+}
+
+// On TERM, the payment that is under way finishes, and no other starts.
+func ExampleClient_Shutdown() {
+	nodes := redlocktest.Start(3)
+	defer nodes.Close()
+	client := nodes.Client()
+
+	payment, err := client.Mutex("account:1").Acquire(context.Background())
+	if err != nil {
+		log.Fatal(err)
+	}
+	go func() {
+		defer payment.Release()
+		_, err := client.Mutex("account:1").Acquire(context.Background()) // it waits until the shutdown begins
+		fmt.Println("the next payment:", err)
+		fmt.Println("the first payment:", payment.Err())
+	}()
+
+	ctx, cancel := context.WithTimeout(context.Background(), 25*time.Second) // within the pod's grace period
+	defer cancel()
+	fmt.Println("shutdown:", client.Shutdown(ctx))
+	// Output:
+	// the next payment: redlock: client closed
+	// the first payment: <nil>
+	// shutdown: <nil>
+}
+
+func ExampleClient_List() {
+	nodes := redlocktest.Start(3)
+	defer nodes.Close()
+	client, ctx := nodes.Client(), context.Background()
+	for _, key := range []string{"account:1", "report"} {
+		if _, err := client.Mutex(key, redlock.WithLabel("request 9")).Acquire(ctx); err != nil {
+			log.Fatal(err)
+		}
+	}
+
+	for status, err := range client.List(ctx, "account:") {
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(status.Key, "is held by", status.Label, "and seems stuck:", status.Age > time.Hour)
+	}
+	// Output: account:1 is held by request 9 and seems stuck: false
+}
+
+func ExampleClient_Watch() {
+	nodes := redlocktest.Start(3)
+	defer nodes.Close()
+	lease, err := nodes.Client().Mutex("migration").Acquire(context.Background())
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	for status, err := range nodes.Client().Watch(context.Background(), "migration") {
+		if fmt.Println(status.State, err); status.State == redlock.StateFree {
+			break
+		}
+		lease.Release() // the migration ends
+	}
+	// Output:
+	// held <nil>
+	// free <nil>
+}
+
+// Work that is started under a lease would re-enter beside it. With this option it has to wait its turn.
+func ExampleWithoutReentry() {
+	nodes := redlocktest.Start(3)
+	defer nodes.Close()
+	account := nodes.Client(redlock.WithoutReentry()).Mutex("account:42")
+
+	var background errgroup.Group
+	err := account.Do(context.Background(), func(ctx context.Context) error {
+		ctx = context.WithoutCancel(ctx) // or it would end with this lease
+		background.Go(func() error {
+			return account.Do(ctx, func(context.Context) error {
+				fmt.Println("the fee")
+				return nil
+			})
+		})
+		fmt.Println("the payment")
+		return nil
+	})
+	fmt.Println(errors.Join(err, background.Wait()))
+	// Output:
+	// the payment
+	// the fee
+	// <nil>
+}
+
+// Look for a RunError first: it also matches whatever the work returned, such as a nested lock's ErrBusy.
+func ExampleRunError() {
+	nodes := redlocktest.Start(3)
+	defer nodes.Close()
+	client, ctx := nodes.Client(), context.Background()
+	if _, err := nodes.Client().Mutex("account:2").Acquire(ctx); err != nil {
+		log.Fatal(err)
+	}
+
+	err := client.Mutex("account:1").Do(ctx, func(ctx context.Context) error {
+		fmt.Println("debited")
+		return client.Mutex("account:2", redlock.WithMaxWait(0)).Do(ctx, func(context.Context) error { return nil })
+	})
+	switch _, ran := errors.AsType[*redlock.RunError](err); {
+	case ran:
+		fmt.Println("the work ran in part: find out what it did before you retry")
+	case errors.Is(err, redlock.ErrBusy), errors.Is(err, redlock.ErrNoQuorum):
+		fmt.Println("the work never started: retry")
+	}
+	// Output:
+	// debited
+	// the work ran in part: find out what it did before you retry
+}

@@ -51,7 +51,7 @@ func (l *Lease) Detach(ctx context.Context) (handle string, err error) {
 	if errors.Is(err, ErrLost) {
 		k.foundLost(l, err)
 	} else if err != nil {
-		err = fmt.Errorf("%w; the lock was released, and not handed over", err)
+		err = fmt.Errorf("redlock: the lock was released, and not handed over: %w", err)
 	}
 	k.reporter.observeLock(&l.ctx, EventRelease, l.lock.keys, l.acquired, err)
 	return handle, err
@@ -108,10 +108,8 @@ func swapForHandle(ctx context.Context, k *keeper, config *lockConfig, grants []
 	d.send(d.everyNode(), swaps...)
 	for i, g := range grants {
 		switch verdict, err := d.await(ctx, swaps[i]); {
-		case errors.Is(err, ErrClosed):
-			return "", err
 		case err != nil:
-			return "", fmt.Errorf("redlock: detaching a lease: %w", context.Cause(ctx))
+			return "", cmp.Or(context.Cause(ctx), err)
 		case g.endsAt().passed(d.now()):
 			return "", keyError(ErrLost, g.Key.Name, "ran out before it was handed over")
 		case verdict == refused:

@@ -109,6 +109,7 @@ func testTogether(t *testing.T, released version, servers []*rig.Server, urls []
 			testSharedTurns(t, first[0].in(t), second[0].in(t), first[1].in(t), second[1].in(t))
 		})
 	}
+	testJobs(t, older[0], urls)
 	wantRecord()
 	newer[0].release("throughout")
 }

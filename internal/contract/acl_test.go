@@ -67,6 +67,7 @@ func (r *tour) run() error {
 		func() error { return r.hold(ctx, "permit", r.client.Semaphore("permit", 1)) },
 		func() error { return r.wait(ctx) },
 		func() error { return r.force(ctx) },
+		func() error { return r.handOver(ctx) },
 		func() error { return r.check(ctx) },
 	)
 }
@@ -125,6 +126,25 @@ func (r *tour) force(ctx context.Context) error {
 		return err
 	}
 	return r.until("the holder learns of its loss", func() bool { return errors.Is(lease.Extend(ctx), redlock.ErrLost) })
+}
+
+// handOver passes a lock on, finds it by List, and leaves it to a least hold.
+func (r *tour) handOver(ctx context.Context) error {
+	lease, err := r.client.Mutex("job").Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	handle, err := lease.Detach(ctx)
+	if err != nil {
+		return err
+	}
+	if lease, err = r.rival.Resume(ctx, handle, redlock.WithMinHold(time.Hour)); err != nil {
+		return err
+	}
+	for _, err := range r.client.List(ctx, "job") {
+		return errors.Join(err, lease.Release())
+	}
+	return errors.New("List found nothing")
 }
 
 // check locks with the quarantine on, and has every question of Check answered.

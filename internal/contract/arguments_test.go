@@ -10,6 +10,8 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/rig"
 	"github.com/redlock/redlock/internal/rig/testbed"
@@ -193,4 +195,26 @@ func TestCleanUpAfterAFailedCallDoesNotPanic(t *testing.T) {
 	lease, err := testbed.Open(t, []string{rig.FreePort(t).Addr()}).Mutex("k").TryAcquire(t.Context())
 	rig.WantError(t, err, redlock.ErrNoQuorum)
 	rig.WantError(t, lease.Release(), redlock.ErrNotHeld)
+}
+
+type tracedClient struct{ *redis.Client }
+
+func TestRefusalsOfOtherLibrariesHabitsNameTheRemedy(t *testing.T) {
+	t.Parallel()
+	b := testbed.NewOf(t, 1, rig.Config{})
+	for _, wrapped := range []redis.UniversalClient{tracedClient{b.Servers[0].Admin}, &tracedClient{b.Servers[0].Admin}} {
+		_, err := redlock.New([]redis.UniversalClient{wrapped})
+		rig.WantError(t, err, redlock.ErrInvalid)
+		rig.WantMention(t, err, "tracedClient", "wraps", "inside it")
+	}
+	ring := redis.NewRing(&redis.RingOptions{})
+	defer func() { _ = ring.Close() }()
+	_, err := redlock.New([]redis.UniversalClient{ring})
+	rig.WantMention(t, err, "move a key")
+
+	err = testbed.TryOnce(t.Context(), testbed.Open(t, rig.Addrs(b.Servers)).Mutex("k", redlock.WithTTL(time.Minute)))
+	rig.WantMention(t, err, "WithMaxHold(1m0s)", "WithMaxTTL(1m0s)", "restarts")
+	if text := err.Error(); strings.Index(text, "WithMaxHold") > strings.Index(text, "WithMaxTTL") {
+		t.Errorf("a higher MaxTTL is advised first: %v", err)
+	}
 }

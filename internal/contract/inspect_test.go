@@ -19,13 +19,13 @@ func mustInspect(t *testing.T, client *redlock.Client, key string) redlock.Statu
 	return status
 }
 
-// wantStatus compares all but Nodes. The time left may be less than wanted by the length of a test.
+// wantStatus compares all but Key, Age and Nodes. The time left may be less than wanted by the length of a test.
 func wantStatus(t *testing.T, got, want redlock.Status) {
 	t.Helper()
 	if want.TimeLeft > 0 && got.TimeLeft <= want.TimeLeft && got.TimeLeft > want.TimeLeft-rig.Timeout {
 		got.TimeLeft = want.TimeLeft
 	}
-	if got.Nodes = nil; !reflect.DeepEqual(got, want) {
+	if got.Key, got.Age, got.Nodes = "", 0, nil; !reflect.DeepEqual(got, want) {
 		t.Fatalf("status = %+v; want %+v", got, want)
 	}
 }

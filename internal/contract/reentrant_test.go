@@ -3,6 +3,7 @@ package contract
 import (
 	"context"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -180,4 +181,46 @@ func TestWithoutLeasesHidesLeasesAndNothingElse(t *testing.T) {
 	}
 	rig.Must(t, lease.Release())
 	rig.Receive(t, ctx.Done())
+}
+
+// A goroutine that is started with a lease's context shares its parent's fence, so only a wait keeps both updates.
+func TestWithoutReentryKeepsAGoroutineBehindItsParent(t *testing.T) {
+	t.Parallel()
+	off := []redlock.LockOption{redlock.WithoutReentry()}
+	for name, c := range map[string]struct {
+		outer, inner []redlock.LockOption
+		want         int
+	}{"neither": {want: 1}, "the outer lock": {outer: off, want: 2}, "the inner lock": {inner: off, want: 2}} {
+		t.Run(name, func(t *testing.T) {
+			testbed.InVirtualTime(t, 3, func(t *testing.T, b *testbed.Bed) {
+				client := b.Client()
+				var balance atomic.Int64
+				deposit := func(context.Context) error {
+					read := balance.Load()
+					time.Sleep(time.Second)
+					balance.Store(read + 1)
+					return nil
+				}
+				var child <-chan error
+				rig.Must(t, client.Mutex("k", c.outer...).Do(t.Context(), func(ctx context.Context) error {
+					child = rig.InBackground(func() error { return client.Mutex("k", c.inner...).Do(context.WithoutCancel(ctx), deposit) })
+					return deposit(ctx)
+				}))
+				if rig.Must(t, <-child); int(balance.Load()) != c.want {
+					t.Fatalf("the balance is %d; want %d", balance.Load(), c.want)
+				}
+			})
+		})
+	}
+}
+
+func TestWithoutReentryAWaitForOneselfEnds(t *testing.T) {
+	t.Parallel()
+	testbed.InVirtualTime(t, 1, func(t *testing.T, b *testbed.Bed) {
+		lock, start := b.Client(redlock.WithoutReentry()).Mutex("k"), time.Now()
+		err := lock.Do(t.Context(), func(ctx context.Context) error { return lock.Do(ctx, mustNotRun(t)) })
+		if rig.WantError(t, err, redlock.ErrBusy); time.Since(start).Round(time.Second) != 30*time.Second {
+			t.Fatalf("it gave up after %v", time.Since(start))
+		}
+	})
 }

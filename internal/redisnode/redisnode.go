@@ -180,8 +180,12 @@ func Name(rdb redis.UniversalClient, position int) (string, error) {
 		return fmt.Sprintf("cluster #%d", position), nil
 	case nil:
 	default:
-		return "", fmt.Errorf("is a %T, which may move a key to another server or send a request twice; "+
-			"give a *redis.Client or a *redis.ClusterClient", rdb)
+		if t := reflect.TypeOf(rdb); t.Kind() == reflect.Pointer && t.Elem().PkgPath() == reflect.TypeFor[redis.Client]().PkgPath() {
+			return "", fmt.Errorf("is a %T, which may move a key to another server or send a request twice; "+
+				"give a *redis.Client or a *redis.ClusterClient", rdb)
+		}
+		return "", fmt.Errorf("is a %T, which wraps a go-redis client and hides the settings that the lock needs for connections of its own; "+
+			"give the *redis.Client or *redis.ClusterClient inside it", rdb)
 	}
 	return "", errors.New("is nil or empty; make it with redis.NewClient")
 }
