@@ -195,8 +195,6 @@ end:	do
 	od
 }
 
-#define COUNT_DOWN(t) t = (t > 0 -> t - 1 : 0)
-
 proctype Clock() {
 	byte i;
 end:	do

@@ -14,3 +14,5 @@
 
 #define FREE 0
 #define MAX(x, y) ((x) > (y) -> (x) : (y))
+#define MIN(x, y) ((x) < (y) -> (x) : (y))
+#define COUNT_DOWN(t) t = (t > 0 -> t - 1 : 0)

@@ -1,0 +1,439 @@
+/*
+ * Hand-over: Detach swaps a lease's value for a handle's, and Resume swaps that
+ * for a token of its own.
+ *
+ *   Once       At most one Resume ever succeeds.
+ *   Exclusion  The resumed lease and a rival's are never valid together.
+ *   No gap     No rival gets the lock between a Detach that succeeds and the
+ *              handle's deadline, or before a Resume that keeps that deadline.
+ *   Retry      If nothing has gone wrong on the nodes, tries that failed leave
+ *              the handle on a majority.
+ *
+ * The deadline is read on a wall clock, which may be wrong. So here a Resume
+ * may ignore it, and only "no gap" may depend on it.
+ *
+ * Time, and late or lost requests, are as in exclusion.pml, which also covers
+ * the resumed lease from its first renewal on. A Detach that fails makes no
+ * handle, so it is a Detach that takes no further step.
+ */
+#include "nodes.h"
+
+#define TTL 2
+#define QUARANTINE TTL
+
+#ifdef LONG_HANDLE
+#define HANDLE_TTL (TTL + 1)
+#else
+#define HANDLE_TTL TTL
+#endif
+
+/* The TTL that a try's value states. A refused acquire cuts a key's expiry down to that. */
+#ifdef SHORT_STATED_TTL
+#define STATED_TTL (TTL - 1)
+#else
+#define STATED_TTL HANDLE_TTL
+#endif
+
+/* The values of the key. */
+#define TOKEN(a) ((a) + 1)
+#define OLD 3
+#ifdef SAME_TOKEN
+#define HANDLE OLD
+#else
+#define HANDLE 4
+#endif
+
+/* The requests that run at most once on a node. */
+#define REQUEST(a) (1 << (a))
+#define SWAP 4
+
+mtype = { idle, asking, granted, failed };
+
+typedef Node {
+	byte owner;
+	byte expiry;     /* ticks until the key expires */
+	byte quarantine; /* ticks until the node votes */
+	byte unrun       /* requests that are on their way */
+};
+
+typedef Attempt {
+	mtype phase = idle;
+	byte votes;    /* how many nodes said yes */
+	byte validity; /* while it asks, the validity that it would get */
+	bool inTime;   /* kept only by EARLY_DEADLINE_CHECK */
+	bool reused    /* kept only by REUSED_TOKEN */
+};
+
+Node node[NODES];
+Attempt detach; /* its validity is the time until the handle's deadline */
+byte oldValidity = TTL;
+
+/*
+ * Two attempts are under way at a time, and any number in all. The first is
+ * always a try of Resume. The second is that too, or else a rival's acquire.
+ * Only a rival makes validities matter. Without one they are not counted down,
+ * which saves states and lets a try take for ever.
+ */
+Attempt attempt[2];
+bool hasRival;
+
+bool resumed;
+bool intruded;        /* a rival has had the lock */
+bool faultless = true; /* no tick, restart or Resume so far */
+#ifdef REACH_RESUME_AFTER_SPLIT
+bool split; /* two tries had a node each, and no node had the handle */
+#endif
+
+#define me attempt[a]
+#define IS_RIVAL (a == 1 && hasRival)
+#define VOTER (node[n].quarantine == 0)
+#define COPIES(value) ((node[0].owner == (value)) + (node[1].owner == (value)) + (node[2].owner == (value)))
+#define VALID(who) (who.phase == granted && who.validity > 0)
+
+/*
+ * The nodes are alike, and nothing outside a Node names one. So each step ends
+ * by sorting them, which merges up to six states into one.
+ */
+byte i, spare; /* 0 between steps */
+#define RANK(n) (node[n].owner << 12 | node[n].expiry << 8 | node[n].quarantine << 4 | node[n].unrun)
+#define EXCHANGE(field, m, n) spare = node[m].field; node[m].field = node[n].field; node[n].field = spare
+
+inline order(m, n) {
+	if
+	:: RANK(m) > RANK(n) ->
+		EXCHANGE(owner, m, n);
+		EXCHANGE(expiry, m, n);
+		EXCHANGE(quarantine, m, n);
+		EXCHANGE(unrun, m, n)
+	:: else
+	fi
+}
+
+inline sort() {
+	order(0, 1);
+	order(1, 2);
+	order(0, 1);
+	i = 0;
+	spare = 0
+}
+
+inline setKey(value, ticks) {
+	node[n].owner = value;
+	node[n].expiry = ticks
+}
+
+inline send(request) {
+	for (i : 0 .. NODES - 1) { node[i].unrun = node[i].unrun | request }
+	i = 0
+}
+
+inline withdraw(request) {
+	for (i : 0 .. NODES - 1) { node[i].unrun = node[i].unrun & ~request }
+}
+
+inline vote(who, counts) {
+	if
+	:: counts && who.phase == asking && who.votes < QUORUM -> who.votes++
+	:: else
+	fi
+}
+
+#ifdef RESENT_DETACH
+#define SWAP_ARRIVES (detach.phase != idle)
+#else
+#define SWAP_ARRIVES (node[n].unrun & SWAP)
+#endif
+#define HAS_SWAPPED (detach.phase != idle && !(node[n].unrun & SWAP))
+
+#ifdef CLAIM_FREE
+#define CLAIMABLE (node[n].owner == HANDLE || node[n].owner == FREE)
+#else
+#define CLAIMABLE (node[n].owner == HANDLE)
+#endif
+
+#ifdef CLAIM_EXTENDS
+#define CLAIMED_EXPIRY TTL
+#else
+#define CLAIMED_EXPIRY (node[n].owner == FREE -> TTL : node[n].expiry)
+#endif
+
+#ifdef QUARANTINED_CLAIM
+#define CLAIM_VOTER true
+#else
+#define CLAIM_VOTER VOTER
+#endif
+
+#if defined(NO_ROLLBACK)
+#define ROLLS_BACK false
+#elif defined(WINNER_ROLLS_BACK)
+#define ROLLS_BACK (me.phase == failed || me.phase == granted && me.validity == 0)
+#else
+#define ROLLS_BACK (me.phase == failed || me.reused)
+#endif
+
+#ifdef ROLLBACK_EXTENDS
+#define ROLLED_BACK_EXPIRY TTL
+#else
+#define ROLLED_BACK_EXPIRY node[n].expiry
+#endif
+
+inline restart(value, ticks) {
+	setKey(value, ticks);
+	node[n].quarantine = QUARANTINE;
+	faultless = false
+}
+
+/* What node n does with the requests of attempt a. */
+proctype Link(byte a; byte n) {
+end:	do
+	:: d_step { /* a try claims the handle, and leaves the expiry as it is */
+		!IS_RIVAL && (node[n].unrun & REQUEST(a)) && CLAIMABLE ->
+		node[n].unrun = node[n].unrun & ~REQUEST(a);
+		node[n].expiry = CLAIMED_EXPIRY;
+		node[n].owner = TOKEN(a);
+#ifndef FULL_VALIDITY
+		me.validity = (hasRival && CLAIM_VOTER && me.votes < QUORUM -> MIN(me.validity, node[n].expiry) : me.validity);
+#endif
+		vote(me, CLAIM_VOTER);
+		sort()
+	}
+	/*
+	 * A rival acquires. Its round starts with its first vote, since an earlier
+	 * start would only shorten its validity. The key keeps a node from voting twice.
+	 */
+	:: d_step {
+		IS_RIVAL && me.phase != granted && me.votes < QUORUM && node[n].owner == FREE && VOTER ->
+		me.validity = (me.phase == idle -> TTL : me.validity);
+		me.phase = asking;
+		setKey(TOKEN(a), TTL);
+		vote(me, true);
+		sort()
+	}
+	:: d_step { /* a try rolls back, and leaves the expiry as it is */
+		!IS_RIVAL && ROLLS_BACK && node[n].owner == TOKEN(a) ->
+		setKey(HANDLE, ROLLED_BACK_EXPIRY);
+		sort()
+	}
+	:: d_step { /* a renewal or a repair of the resumed lease, even after its release */
+		!IS_RIVAL && me.phase == granted && (node[n].owner == TOKEN(a) || node[n].owner == FREE) ->
+		setKey(TOKEN(a), TTL);
+		sort()
+	}
+	:: d_step { /* a release, or the winner deletes what is left of the handle */
+		node[n].owner == TOKEN(a) && me.phase == granted && me.validity == 0 ||
+		node[n].owner == HANDLE && me.phase == granted && !IS_RIVAL ->
+		setKey(FREE, 0);
+		sort()
+	}
+	:: d_step { /* restart from a snapshot that has the try's token */
+		!IS_RIVAL && me.phase != idle && HAS_SWAPPED && !(node[n].unrun & REQUEST(a)) ->
+		restart(TOKEN(a), HANDLE_TTL);
+		sort()
+	}
+	od
+}
+
+/* Once a node cannot swap again, a repair of the old lease could only keep others out, so it is left out. */
+#if defined(SAME_TOKEN) || defined(RESENT_DETACH)
+#define OLD_MATTERS true
+#else
+#define OLD_MATTERS (!HAS_SWAPPED)
+#endif
+
+proctype Server(byte n) {
+end:	do
+	:: d_step { /* Detach's swap */
+		SWAP_ARRIVES && node[n].owner == OLD ->
+		setKey(HANDLE, HANDLE_TTL);
+		vote(detach, VOTER && !HAS_SWAPPED);
+		node[n].unrun = node[n].unrun & ~SWAP;
+		sort()
+	}
+	:: d_step { /* a renewal or a repair of the old lease, however late */
+		node[n].owner == OLD || node[n].owner == FREE && OLD_MATTERS ->
+		setKey(OLD, TTL);
+		sort()
+	}
+	:: d_step { /* a refused acquire of any client corrects the expiry */
+		node[n].owner == TOKEN(0) && node[n].expiry > STATED_TTL ->
+		node[n].expiry = STATED_TTL;
+		sort()
+	}
+	:: d_step { /* restart empty */
+		restart(FREE, 0);
+		sort()
+	}
+	:: d_step { /* restart from a snapshot that has the handle */
+		HAS_SWAPPED ->
+		restart(HANDLE, HANDLE_TTL);
+		sort()
+	}
+	od
+}
+
+#ifdef LATE_DETACH
+#define DETACH_IN_TIME true
+#else
+#define DETACH_IN_TIME (oldValidity > 0)
+#endif
+
+proctype Holder() {
+end:	do
+	:: d_step {
+		detach.phase == idle && oldValidity > 0 ->
+		detach.phase = asking;
+		detach.validity = HANDLE_TTL;
+		send(SWAP)
+	}
+	:: d_step {
+		detach.votes == QUORUM && DETACH_IN_TIME ->
+		assert(!intruded); /* no gap */
+		detach.phase = granted;
+		detach.votes = 0;
+		detach.validity = (hasRival -> detach.validity : 0);
+		oldValidity = 0
+	}
+	od
+}
+
+#ifdef EARLY_DEADLINE_CHECK
+#define KEEPS_DEADLINE me.inTime
+#else
+#define KEEPS_DEADLINE VALID(detach)
+#endif
+
+inline grant() {
+	me.phase = granted;
+	me.votes = 0;
+	withdraw(REQUEST(a)); /* a late one can do nothing that a repair cannot */
+	sort()
+}
+
+#if defined(NO_ROLLBACK) || defined(REUSED_TOKEN)
+#define SETTLED true
+#else
+#define SETTLED (COPIES(TOKEN(a)) == 0)
+#endif
+
+/* Makes room for another attempt, with a fresh token. */
+inline forget() {
+	me.phase = idle;
+#ifdef REUSED_TOKEN
+	me.reused = true
+#else
+	withdraw(REQUEST(a));
+	sort();
+	assert(!faultless || attempt[1 - a].phase != idle || COPIES(HANDLE) >= QUORUM) /* retry */
+#endif
+}
+
+proctype Resumer(byte a) {
+end:	do
+	:: d_step {
+		me.phase == idle && detach.phase == granted ->
+		me.phase = asking;
+		me.validity = MIN(TTL, STATED_TTL);
+#ifdef EARLY_DEADLINE_CHECK
+		me.inTime = VALID(detach);
+#endif
+		send(REQUEST(a))
+	}
+	:: d_step {
+		me.votes == QUORUM ->
+		assert(!resumed); /* once */
+		assert(!VALID(attempt[1 - a])); /* exclusion */
+		assert(!(intruded && KEEPS_DEADLINE)); /* no gap */
+#ifdef REACH_RESUME_AFTER_SPLIT
+		assert(!split);
+#endif
+		resumed = true;
+		faultless = false;
+		detach.validity = 0;
+		me.validity = (hasRival -> me.validity : 0);
+		grant()
+	}
+	:: d_step { /* give up, even with a majority: a reply was lost, or another key of a MultiMutex */
+		me.phase == asking ->
+#ifdef REACH_RESUME_AFTER_SPLIT
+		split = split || faultless && !hasRival && COPIES(TOKEN(0)) == 1 && COPIES(TOKEN(1)) == 1 && COPIES(HANDLE) == 0;
+#endif
+		me.phase = failed;
+		me.votes = 0;
+		me.validity = 0
+	}
+	:: d_step { VALID(me) -> me.validity = 0 } /* release */
+	:: d_step { me.phase == failed && SETTLED -> forget() }
+	od
+}
+
+/* One acquire is enough, since it may come at any time. */
+proctype Rival(byte a) {
+end:	do
+	:: d_step {
+		me.votes == QUORUM ->
+		assert(!VALID(attempt[1 - a])); /* exclusion */
+		assert(!VALID(detach)); /* no gap */
+		intruded = true;
+		grant()
+	}
+	:: d_step { VALID(me) -> me.validity = 0 } /* release */
+	od
+}
+
+inline age(who) {
+	COUNT_DOWN(who.validity);
+	if
+	:: who.phase == asking && who.validity == 0 -> who.phase = failed; who.votes = 0
+	:: else
+	fi
+}
+
+/* A rival whose round runs out has only been in the way, so such runs are left out. */
+#define RIVAL_RUNS_OUT (hasRival && attempt[1].phase == asking && attempt[1].validity == 1)
+
+proctype Clock() {
+end:	do
+	:: d_step {
+		!RIVAL_RUNS_OUT ->
+		for (i : 0 .. NODES - 1) {
+			COUNT_DOWN(node[i].quarantine);
+			COUNT_DOWN(node[i].expiry);
+			node[i].owner = (node[i].expiry > 0 -> node[i].owner : FREE)
+		}
+		COUNT_DOWN(oldValidity);
+		age(detach);
+		if
+		:: hasRival -> age(attempt[0]); age(attempt[1])
+		:: else
+		fi;
+		faultless = false;
+		sort()
+	}
+	od
+}
+
+init {
+	byte n;
+	atomic {
+		for (n : 0 .. NODES - 1) {
+			if /* the old lease has just been renewed, on a bare majority */
+			:: n >= NODES - QUORUM -> setKey(OLD, TTL)
+			:: else
+			fi;
+			run Server(n);
+			run Link(0, n);
+			run Link(1, n)
+		}
+		run Holder();
+		run Resumer(0);
+		if
+#ifndef ONLY_RIVAL
+		:: run Resumer(1)
+#endif
+#ifndef ONLY_TRIES
+		:: hasRival = true; run Rival(1)
+#endif
+		fi;
+		run Clock()
+	}
+}
