@@ -1,73 +1,76 @@
 package redlocktest
 
 import (
-	"crypto/rand"
+	"context"
 	"fmt"
-	"strings"
+	"net"
 	"sync/atomic"
 
-	"github.com/alicebob/miniredis/v2"
 	"github.com/alicebob/miniredis/v2/server"
+	"github.com/redis/go-redis/v9"
 )
 
-// A node is a miniredis server that can say who it is and can be stopped.
+// A node serves the commands of a store on connections, and can be stopped.
 type node struct {
-	redis   *miniredis.Miniredis
+	store   *store
+	server  *server.Server
 	addr    string
-	info    map[string]string // the sections of INFO that miniredis lacks
+	redis   *redis.Client // its connections are in memory
 	stopped atomic.Bool
 }
 
-func startNode() (*node, error) {
-	m, err := miniredis.Run()
-	if err != nil {
+// startNode starts node i, which also listens on loopback. In a bubble it does not, because a goroutine that waits
+// on a socket stops the bubble's clock. Its address is only a name then, but still numeric: go-redis would look up
+// any other, and the resolver's channels must not pass from one bubble to the next.
+func startNode(i int) (*node, error) {
+	n := &node{server: server.NewServerConn(), addr: fmt.Sprint("127.0.0.1:", i)}
+	var err error
+	if n.store, err = newStore(); err != nil {
 		return nil, err
 	}
-	m.ClockTTL(true)
-	n := &node{redis: m, addr: m.Addr(), info: longRunningMaster()}
-	m.Server().SetPreHook(n.intercept)
+	if !inBubble() {
+		if n.server, err = server.NewServer("127.0.0.1:0"); err != nil {
+			n.store.close()
+			return nil, err
+		}
+		n.addr = n.server.Addr().String()
+	}
+	n.server.SetPreHook(n.serve)
+	n.redis = redis.NewClient(&redis.Options{
+		Addr: n.addr, Dialer: n.dial, Protocol: 2, DisableIdentity: true,
+		// go-redis pauses between retries under a mutex, and a goroutine that waits for that stops a bubble's clock.
+		MaxRetries: -1,
+	})
 	return n, nil
 }
 
-// longRunningMaster describes a distinct server that is past any quarantine.
-// That is safe to claim, because a node never forgets a key while it has clients.
-func longRunningMaster() map[string]string {
-	return map[string]string{
-		"server": fmt.Sprintf("# Server\r\nredis_mode:standalone\r\nrun_id:%s\r\nuptime_in_seconds:%d\r\n",
-			randomID(), int64(beyondAnyTTL.Seconds())),
-		"replication": fmt.Sprintf("# Replication\r\nrole:master\r\nmaster_replid:%s\r\nmaster_replid2:%040d\r\nsecond_repl_offset:-1\r\n",
-			randomID(), 0),
-	}
+// dial succeeds on a stopped node too. After a failed dial, go-redis would go on dialling in a
+// goroutine that outlives its Close, and so outlives a bubble.
+func (n *node) dial(context.Context, string, string) (net.Conn, error) {
+	clientEnd, serverEnd := net.Pipe()
+	n.server.ServeConn(bufferWrites(serverEnd))
+	return clientEnd, nil
 }
 
-// randomID returns 40 hex digits, the form of Redis's own ids.
-func randomID() string {
-	var id [20]byte
-	rand.Read(id[:])
-	return fmt.Sprintf("%x", id)
-}
-
-// intercept sees each command first, those of scripts too, and reports whether
-// it has dealt with it.
-func (n *node) intercept(peer *server.Peer, command string, args ...string) bool {
+// serve deals with every command that a client sends.
+func (n *node) serve(peer *server.Peer, command string, args ...string) bool {
 	switch command {
-	case "HELLO", "EVAL", "EVALSHA":
+	case "HELLO", "EVAL", "EVALSHA", "SCAN":
 		// Closing the server instead would give its port away, and leave clients
 		// with idle connections that fail once after the restart. This way a client
-		// has seen the end of each connection that it loses. No script can call
-		// these commands, so none is cut off halfway.
+		// has seen the end of each connection that it loses.
 		if n.stopped.Load() {
 			peer.Close()
 			return true
 		}
-	case "INFO":
-		if len(args) != 1 {
-			break
-		}
-		if section, ok := n.info[strings.ToLower(args[0])]; ok {
-			peer.WriteBulk(section)
-			return true
-		}
 	}
-	return false
+	n.store.run(peer, command, args)
+	return true
+}
+
+func (n *node) close() {
+	_ = n.redis.Close() // it fails only if it is closed already
+	n.store.unblock()
+	n.server.Close() // waits for the commands that are running
+	n.store.close()
 }

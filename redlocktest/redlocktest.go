@@ -4,22 +4,36 @@
 //	nodes := redlocktest.New(t, 5)
 //	client := nodes.Client()
 //
-// The nodes are miniredis servers on loopback that run the library's real
-// scripts, and their keys expire by the real clock. They vote from the start,
-// with no quarantine wait. Every other default is as in production, the cap that
-// [redlock.WithMaxTTL] puts on a lock's TTL included.
+// The nodes keep their keys in miniredis, and run the library's real script. They vote
+// from the start, with no quarantine wait. Every other default is as in production,
+// the cap that [redlock.WithMaxTTL] puts on a lock's TTL included.
 //
-// They imitate Redis, so they show how your code treats a busy lock, an outage or
-// a lost lease, and nothing about the safety or speed of a deployment. Each command
-// looks at every held key, so with thousands held at once they miss the node timeout.
+// Their keys expire by the test's clock. Inside [testing/synctest.Test] that is
+// virtual, so a test can sleep through a long lease in next to no time:
+//
+//	synctest.Test(t, func(t *testing.T) {
+//		client := redlocktest.New(t, 3).Client(redlock.WithTTL(30 * time.Second))
+//		lease, _ := client.Mutex("k", redlock.WithoutRenewal()).Acquire(t.Context())
+//		time.Sleep(30 * time.Second)
+//		// lease.Err() is now redlock.ErrLost.
+//	})
+//
+// Code that only reads a fence needs no nodes: see [WithFence].
+//
+// The nodes imitate Redis, so they show how your code treats a busy lock, an outage or
+// a lost lease, and nothing about the safety or speed of a deployment. The repository's
+// docs/unit-tests.md is the manual.
 package redlocktest
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/redlock/redlock"
 )
@@ -33,14 +47,16 @@ const beyondAnyTTL = 365 * 24 * time.Hour
 // Nodes is a set of independent in-process nodes, numbered from 0. It is safe
 // for concurrent use.
 type Nodes struct {
-	tb    testing.TB // nil outside a test
-	nodes []*node
+	tb      testing.TB // nil outside a test
+	nodes   []*node
+	virtual bool // they were started in a bubble of testing/synctest
 
 	mu      sync.Mutex
 	clients []*redlock.Client // guarded by mu
 }
 
 // New starts n nodes, and closes them and their clients when the test ends.
+// With [testing/synctest], call it inside the bubble, with the bubble's t.
 func New(tb testing.TB, n int) *Nodes {
 	tb.Helper()
 	ns := &Nodes{tb: tb}
@@ -61,8 +77,9 @@ func (ns *Nodes) start(n int) error {
 	if n < 1 || n > maxNodes {
 		return fmt.Errorf("cannot start %d nodes: ask for 1 to %d", n, maxNodes)
 	}
-	for range n {
-		started, err := startNode()
+	ns.virtual = inBubble()
+	for i := range n {
+		started, err := startNode(i)
 		if err != nil {
 			ns.Close()
 			return err
@@ -72,8 +89,12 @@ func (ns *Nodes) start(n int) error {
 	return nil
 }
 
-// Addrs returns each node's host:port, for [redlock.Open].
+// Addrs returns each node's host:port, for [redlock.Open]. It fails the test inside a
+// bubble of [testing/synctest], whose clock a socket would stop: use [Nodes.Client] there.
 func (ns *Nodes) Addrs() []string {
+	if ns.virtual {
+		ns.must(errors.New("nodes in a synctest bubble have no addresses, because a socket would stop its clock: use Client"))
+	}
 	addrs := make([]string, len(ns.nodes))
 	for i, n := range ns.nodes {
 		addrs[i] = n.addr
@@ -90,7 +111,14 @@ func (ns *Nodes) Client(opts ...redlock.Option) *redlock.Client {
 		logger := slog.New(slog.NewTextHandler(ns.tb.Output(), nil))
 		opts = append([]redlock.Option{redlock.WithLogger(logger)}, opts...)
 	}
-	client, err := redlock.Open(ns.Addrs(), opts...)
+	if ns.virtual != inBubble() {
+		ns.must(errors.New("the nodes and this client would have different clocks: call New and Client in the same synctest bubble"))
+	}
+	voters := make([]redis.UniversalClient, len(ns.nodes))
+	for i, n := range ns.nodes {
+		voters[i] = n.redis
+	}
+	client, err := redlock.New(voters, opts...)
 	ns.must(err)
 
 	ns.mu.Lock()
@@ -117,7 +145,7 @@ func (ns *Nodes) Restart(i int) {
 // to bring that forward.
 func (ns *Nodes) ExpireLocks() {
 	for _, n := range ns.nodes {
-		n.redis.FastForward(beyondAnyTTL)
+		n.store.expireAll()
 	}
 }
 
@@ -131,7 +159,7 @@ func (ns *Nodes) Close() {
 	}
 	ns.clients = nil
 	for _, n := range ns.nodes {
-		n.redis.Close()
+		n.close()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -94,60 +95,66 @@ func TestKeysExpireByTheClock(t *testing.T) {
 
 func TestStopAndRestartTakeEffectAtOnce(t *testing.T) {
 	t.Parallel()
-	nodes := redlocktest.New(t, 5)
-	client := nodes.Client(longTimeout)
-	for round := range 5 {
-		lock := func(step string) *redlock.Lock { return client.Mutex(fmt.Sprint(step, round)) }
-		a, b, c := round, (round+1)%5, (round+2)%5
+	onBothClocks(t, func(t *testing.T) {
+		nodes := redlocktest.New(t, 5)
+		client := nodes.Client(longTimeout)
+		for round := range 5 {
+			lock := func(step string) *redlock.Lock { return client.Mutex(fmt.Sprint(step, round)) }
+			a, b, c := round, (round+1)%5, (round+2)%5
 
-		nodes.Stop(a)
-		nodes.Stop(b)
-		take(t, lock("three of five"))
+			nodes.Stop(a)
+			nodes.Stop(b)
+			take(t, lock("three of five"))
 
-		nodes.Stop(c)
-		wantRefusal(t, lock("two of five"), redlock.ErrNoQuorum)
+			nodes.Stop(c)
+			wantRefusal(t, lock("two of five"), redlock.ErrNoQuorum)
 
-		nodes.Restart(a)
-		take(t, lock("three again"))
+			nodes.Restart(a)
+			take(t, lock("three again"))
 
-		// The client has just used node a, and does not see this outage.
-		nodes.Stop(a)
-		nodes.Restart(a)
-		take(t, lock("after an unseen outage"))
+			// The client has just used node a, and does not see this outage.
+			nodes.Stop(a)
+			nodes.Restart(a)
+			take(t, lock("after an unseen outage"))
 
-		nodes.Restart(b)
-		nodes.Restart(c)
-	}
+			nodes.Restart(b)
+			nodes.Restart(c)
+		}
+	})
 }
 
 func TestLocksSurviveARestartOfAllNodes(t *testing.T) {
-	nodes := redlocktest.New(t, 3)
-	lease := take(t, nodes.Client(longTimeout).Mutex("k"))
-	for i := range 3 {
-		nodes.Stop(i)
-		nodes.Restart(i)
-	}
-	wantRefusal(t, nodes.Client(longTimeout).Mutex("k"), redlock.ErrBusy)
-	if err := lease.Extend(t.Context()); err != nil {
-		t.Errorf("Extend: %v", err)
-	}
+	onBothClocks(t, func(t *testing.T) {
+		nodes := redlocktest.New(t, 3)
+		lease := take(t, nodes.Client(longTimeout).Mutex("k"))
+		for i := range 3 {
+			nodes.Stop(i)
+			nodes.Restart(i)
+		}
+		wantRefusal(t, nodes.Client(longTimeout).Mutex("k"), redlock.ErrBusy)
+		if err := lease.Extend(t.Context()); err != nil {
+			t.Errorf("Extend: %v", err)
+		}
+	})
 }
 
 func TestExpireLocksLosesEveryKindOfLease(t *testing.T) {
-	nodes := redlocktest.New(t, 5)
-	client := nodes.Client(longTimeout, redlock.WithPrefix("app:"))
-	leases := map[string]*redlock.Lease{
-		"Mutex":      take(t, client.Mutex("a")),
-		"MultiMutex": take(t, client.MultiMutex([]string{"b", "c"})),
-		"ReadMutex":  take(t, client.ReadMutex("d")),
-		"Semaphore":  take(t, client.Semaphore("e", 2)),
-	}
-	nodes.ExpireLocks()
-	for kind, lease := range leases {
-		if err := lease.Extend(t.Context()); !errors.Is(err, redlock.ErrLost) {
-			t.Errorf("%s: Extend = %v, want ErrLost", kind, err)
+	onBothClocks(t, func(t *testing.T) {
+		nodes := redlocktest.New(t, 5)
+		client := nodes.Client(longTimeout, redlock.WithPrefix("app:"))
+		leases := map[string]*redlock.Lease{
+			"Mutex":      take(t, client.Mutex("a")),
+			"MultiMutex": take(t, client.MultiMutex([]string{"b", "c"})),
+			"ReadMutex":  take(t, client.ReadMutex("d")),
+			"Semaphore":  take(t, client.Semaphore("e", 2)),
 		}
-	}
+		nodes.ExpireLocks()
+		for kind, lease := range leases {
+			if err := lease.Extend(t.Context()); !errors.Is(err, redlock.ErrLost) {
+				t.Errorf("%s: Extend = %v, want ErrLost", kind, err)
+			}
+		}
+	})
 }
 
 func TestExpireLocksAdmitsARivalWithAHigherFence(t *testing.T) {
@@ -199,6 +206,16 @@ func (r *fatalRecorder) Fatalf(format string, args ...any) {
 	runtime.Goexit()
 }
 
+func (r *fatalRecorder) wantFailure(t *testing.T, want string, mistake func()) {
+	t.Helper()
+	var wg sync.WaitGroup
+	wg.Go(mistake)
+	wg.Wait()
+	if !strings.Contains(r.message, want) {
+		t.Errorf("the failure reads %q, want it to hold %q", r.message, want)
+	}
+}
+
 func TestMistakesFailTheTestAndNameTheCause(t *testing.T) {
 	for want, mistake := range map[string]func(testing.TB){
 		"cannot start 0 nodes":  func(tb testing.TB) { redlocktest.New(tb, 0) },
@@ -208,14 +225,6 @@ func TestMistakesFailTheTestAndNameTheCause(t *testing.T) {
 		"30ns":                  func(tb testing.TB) { redlocktest.New(tb, 3).Client(redlock.WithTTL(30)) },
 	} {
 		recorder := &fatalRecorder{TB: t}
-		done := make(chan struct{})
-		go func() {
-			defer close(done)
-			mistake(recorder)
-		}()
-		<-done
-		if !strings.Contains(recorder.message, want) {
-			t.Errorf("the failure reads %q, want it to hold %q", recorder.message, want)
-		}
+		recorder.wantFailure(t, want, func() { mistake(recorder) })
 	}
 }
