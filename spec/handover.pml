@@ -15,6 +15,9 @@
  * Time, and late or lost requests, are as in exclusion.pml, which also covers
  * the resumed lease from its first renewal on. A Detach that fails makes no
  * handle, so it is a Detach that takes no further step.
+ *
+ * ONLY_TRIES and ONLY_RIVAL each pick one half of the model. A schedule that is
+ * found there is a schedule of the whole, and is found sooner.
  */
 #include "nodes.h"
 
