@@ -38,8 +38,7 @@ func startNode(i int) (*node, error) {
 	n.server.SetPreHook(n.serve)
 	n.redis = redis.NewClient(&redis.Options{
 		Addr: n.addr, Dialer: n.dial, Protocol: 2, DisableIdentity: true,
-		// go-redis pauses between retries under a mutex, and a goroutine that waits for that stops a bubble's clock.
-		MaxRetries: -1,
+		MaxRetries: -1, // the library paces its own
 	})
 	return n, nil
 }
