@@ -1,15 +1,15 @@
 // Package sqlfence makes a SQL database refuse a lock holder that has been
 // overtaken. It works on PostgreSQL, MySQL, MariaDB and SQLite, with any
-// database/sql driver.
+// database/sql driver, and in the transactions of pgx and GORM.
 //
 // No lock can stop a process that pauses past its lease and then writes. So each
 // holder of a key gets a higher number than the last, its fence, and a [Guard]
 // keeps the highest seen for each key in a table. Begin every transaction on the
 // protected data with [Guard.Claim], also one that only reads for a later write,
-// and commit it.
+// and commit it. [ClaimPgx] and [Guard.ClaimGORM] do the same, on the same table.
 //
-// Fences of different prefixes or sets of nodes are not comparable, and the table
-// sees keys without their prefix. Give each prefix and set of nodes its own table.
+// Fences of different prefixes or unrelated sets of nodes are not comparable, and the
+// table sees keys without their prefix. Give each prefix and set of nodes its own table.
 package sqlfence
 
 import (
@@ -35,7 +35,8 @@ func (staleError) Unwrap() error { return redlock.ErrLost }
 // A Guard checks fences against one table. It holds no connection, and is safe
 // for concurrent use.
 type Guard struct {
-	sql statements
+	dialect Dialect
+	sql     statements
 }
 
 // New returns a guard on table, which is "name" or "schema.name". Each part has 1
@@ -46,7 +47,7 @@ func New(dialect Dialect, table string) (*Guard, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sqlfence: %w", err)
 	}
-	return &Guard{sql: s}, nil
+	return &Guard{dialect: dialect, sql: s}, nil
 }
 
 // DDL returns the statement that creates the guard's table unless it exists. The
@@ -73,16 +74,20 @@ func (g *Guard) DDL() string {
 //     run the transaction again.
 func (g *Guard) Claim(ctx context.Context, tx *sql.Tx, keys ...string) error {
 	if tx == nil {
-		return fmt.Errorf("sqlfence: %w: the transaction is nil; begin one first", redlock.ErrInvalid)
+		return errNilTransaction
 	}
+	return g.claimOrRollBack(ctx, sqlTransaction{tx}, keys)
+}
+
+func (g *Guard) claimOrRollBack(ctx context.Context, tx transaction, keys []string) error {
 	if err := g.claimAll(ctx, tx, keys); err != nil {
-		_ = tx.Rollback() // tx is unusable afterwards even if this fails
+		tx.rollBack()
 		return fmt.Errorf("sqlfence: %w", err)
 	}
 	return nil
 }
 
-func (g *Guard) claimAll(ctx context.Context, tx *sql.Tx, keys []string) error {
+func (g *Guard) claimAll(ctx context.Context, tx transaction, keys []string) error {
 	if g == nil || g.sql.upsert == "" {
 		return fmt.Errorf("%w: the Guard is nil or empty; get one from New", redlock.ErrInvalid)
 	}
@@ -98,12 +103,13 @@ func (g *Guard) claimAll(ctx context.Context, tx *sql.Tx, keys []string) error {
 	return nil
 }
 
-func (g *Guard) claim(ctx context.Context, tx *sql.Tx, key string) error {
+func (g *Guard) claim(ctx context.Context, tx transaction, key string) error {
 	fence, err := redlock.Fence(ctx, key)
 	if err != nil {
 		return err
 	}
-	highest, err := g.raise(ctx, tx, key, fence)
+	digest := sha256.Sum256([]byte(key))
+	highest, err := tx.raise(ctx, g, digest[:], []byte(key), fence)
 	if err != nil {
 		// A lease that ends during the query shows up as a bare cancellation.
 		if _, lost := redlock.Fence(ctx, key); errors.Is(lost, redlock.ErrLost) {
@@ -115,19 +121,4 @@ func (g *Guard) claim(ctx context.Context, tx *sql.Tx, key string) error {
 		return fmt.Errorf("%w: its fence is %d, ours %d", ErrStale, highest, fence)
 	}
 	return nil
-}
-
-// raise locks the key's row until tx ends, lifts it to at least fence, and
-// returns what the row then holds.
-func (g *Guard) raise(ctx context.Context, tx *sql.Tx, key string, fence int64) (highest int64, err error) {
-	digest := sha256.Sum256([]byte(key))
-	if g.sql.readBack == "" {
-		err = tx.QueryRowContext(ctx, g.sql.upsert, digest[:], []byte(key), fence).Scan(&highest)
-		return highest, err
-	}
-	if _, err := tx.ExecContext(ctx, g.sql.upsert, digest[:], []byte(key), fence, fence); err != nil {
-		return 0, err
-	}
-	err = tx.QueryRowContext(ctx, g.sql.readBack, digest[:]).Scan(&highest)
-	return highest, err
 }

@@ -3,7 +3,6 @@ package sqlfence_test
 import (
 	"context"
 	"crypto/rand"
-	"database/sql"
 	"errors"
 	"fmt"
 	"maps"
@@ -28,6 +27,7 @@ func TestClaim(t *testing.T) {
 			"one stale key undoes the transaction":             testStaleKeyAmongMany,
 			"fails without a live mutex":                       testNoLease,
 			"fails on a guard that is not from New":            testEmptyGuard,
+			"fails without its table":                          testMissingTable,
 			"keys are bytes":                                   testKeysAreBytes,
 			"table names":                                      testTableNames,
 			"reads the published table format":                 testFormat,
@@ -38,11 +38,7 @@ func TestClaim(t *testing.T) {
 			"a lease is lost while its claim waits":            testLostWhileWaiting,
 			"opposite orders do not deadlock":                  testOppositeOrders,
 		} {
-			t.Run(name, func(t *testing.T) {
-				nodes := redlocktest.New(t, 1)
-				client := nodes.Client(redlock.WithTTL(time.Hour), redlock.WithNodeTimeout(rig.Timeout))
-				test(t, &fixture{p.newStore(t), p.Server, nodes, client})
-			})
+			t.Run(name, func(t *testing.T) { test(t, p.newFixture(t)) })
 		}
 	})
 }
@@ -52,6 +48,13 @@ type fixture struct {
 	server *sqlrig.Server
 	nodes  *redlocktest.Nodes
 	client *redlock.Client
+}
+
+func (p platform) newFixture(t *testing.T) *fixture {
+	t.Helper()
+	nodes := redlocktest.New(t, 1)
+	client := nodes.Client(redlock.WithTTL(time.Hour), redlock.WithNodeTimeout(rig.Timeout))
+	return &fixture{p.newStore(t), p.Server, nodes, client}
 }
 
 // overtake acquires a lock behind the backs of all earlier holders. They go on
@@ -144,10 +147,10 @@ func testStaleKeyAmongMany(t *testing.T, f *fixture) {
 
 	keys := []string{"c", "b", "a"}
 	tx := f.begin(t)
-	wantError(t, f.guard.Claim(older, tx, keys...), sqlfence.ErrStale)
+	wantError(t, tx.claim(older, f.guard, keys...), sqlfence.ErrStale)
 	// A caller that ignores the error gets no further.
-	wantError(t, setBalance(tx, "alice", 0), sql.ErrTxDone)
-	wantError(t, tx.Commit(), sql.ErrTxDone)
+	wantError(t, setBalance(tx, "alice", 0), f.errEnded)
+	wantError(t, tx.Commit(), f.errEnded)
 
 	f.wantRecorded(t, map[string]context.Context{"b": newer})
 	if !slices.Equal(keys, []string{"c", "b", "a"}) {
@@ -181,8 +184,8 @@ func testNoLease(t *testing.T, f *fixture) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			tx := f.begin(t)
-			wantError(t, f.guard.Claim(c.holder, tx, c.keys...), c.want)
-			wantError(t, tx.Commit(), sql.ErrTxDone)
+			wantError(t, tx.claim(c.holder, f.guard, c.keys...), c.want)
+			wantError(t, tx.Commit(), f.errEnded)
 		})
 	}
 	f.wantRecorded(t, nil)
@@ -192,9 +195,16 @@ func testEmptyGuard(t *testing.T, f *fixture) {
 	ctx := f.nextHolder(t, "k")
 	for _, guard := range []*sqlfence.Guard{nil, {}} {
 		tx := f.begin(t)
-		wantError(t, guard.Claim(ctx, tx, "k"), redlock.ErrInvalid)
-		wantError(t, tx.Commit(), sql.ErrTxDone)
+		wantError(t, tx.claim(ctx, guard, "k"), redlock.ErrInvalid)
+		wantError(t, tx.Commit(), f.errEnded)
 	}
+}
+
+func testMissingTable(t *testing.T, f *fixture) {
+	f.exec(t, "DROP TABLE fences")
+	tx := f.begin(t)
+	rig.WantMention(t, tx.claim(f.nextHolder(t, "k"), f.guard, "k"), "fences")
+	wantError(t, tx.Commit(), f.errEnded)
 }
 
 func testKeysAreBytes(t *testing.T, f *fixture) {
@@ -269,7 +279,7 @@ func testFirstClaimsRace(t *testing.T, f *fixture) {
 		for rank, holder := range holders {
 			group.Go(func() error {
 				err := retrying(func() error {
-					return f.transact(holder, []string{key}, func(tx *sql.Tx) error {
+					return f.transact(holder, []string{key}, func(tx transaction) error {
 						last, err := balance(tx, "alice")
 						if err != nil {
 							return err
@@ -294,7 +304,7 @@ func testFirstClaimsRace(t *testing.T, f *fixture) {
 func testRolledBackClaim(t *testing.T, f *fixture) {
 	older, newer := f.nextHolder(t, "k"), f.nextHolder(t, "k")
 	tx := f.begin(t)
-	rig.Must(t, f.guard.Claim(newer, tx, "k"))
+	rig.Must(t, tx.claim(newer, f.guard, "k"))
 	result := f.whenBlocked(t, func() error { return f.claim(older, "k") })
 	rig.Must(t, tx.Rollback())
 	rig.Must(t, result())
@@ -307,12 +317,12 @@ func testWaitingClaimSeesLastWrite(t *testing.T, f *fixture) {
 	older, newer := f.nextHolder(t, "bob"), f.nextHolder(t, "alice", "bob")
 	rig.Must(t, f.claim(older, "bob"))
 	tx := f.begin(t)
-	rig.Must(t, f.guard.Claim(older, tx, "bob")) // an equal fence, which changes no value
+	rig.Must(t, tx.claim(older, f.guard, "bob")) // an equal fence, which changes no value
 	rig.Must(t, setBalance(tx, "bob", 70))
 
 	var seen int64
 	result := f.whenBlocked(t, func() error {
-		return f.transact(newer, []string{"alice", "bob"}, func(tx *sql.Tx) (err error) {
+		return f.transact(newer, []string{"alice", "bob"}, func(tx transaction) (err error) {
 			seen, err = balance(tx, "bob")
 			return err
 		})
@@ -327,7 +337,7 @@ func testWaitingClaimSeesLastWrite(t *testing.T, f *fixture) {
 func testWaitingClaimIsStale(t *testing.T, f *fixture) {
 	older, newer := f.nextHolder(t, "a", "b"), f.nextHolder(t, "b")
 	tx := f.begin(t)
-	rig.Must(t, f.guard.Claim(newer, tx, "b"))
+	rig.Must(t, tx.claim(newer, f.guard, "b"))
 	result := f.whenBlocked(t, func() error { return f.claim(older, "a", "b") })
 	rig.Must(t, tx.Commit())
 	wantError(t, result(), sqlfence.ErrStale)
@@ -336,8 +346,8 @@ func testWaitingClaimIsStale(t *testing.T, f *fixture) {
 func testLostWhileWaiting(t *testing.T, f *fixture) {
 	older := f.overtake(t, f.client.Mutex("k"))
 	blocker, waiter := f.begin(t), f.begin(t)
-	rig.Must(t, f.guard.Claim(f.nextHolder(t, "k"), blocker, "k"))
-	result := f.whenBlocked(t, func() error { return f.guard.Claim(older.Context(), waiter, "k") })
+	rig.Must(t, blocker.claim(f.nextHolder(t, "k"), f.guard, "k"))
+	result := f.whenBlocked(t, func() error { return waiter.claim(older.Context(), f.guard, "k") })
 	wantError(t, older.Extend(t.Context()), redlock.ErrLost)
 	rig.Must(t, blocker.Commit())
 	wantError(t, result(), redlock.ErrLost)

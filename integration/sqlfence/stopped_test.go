@@ -20,6 +20,9 @@ import (
 // writes, in a second transaction.
 func TestStoppedHolder(t *testing.T) {
 	onEachPlatform(t, func(t *testing.T, p platform) {
+		if p.Library == pgxSimple || p.Library == gormPrepared {
+			t.Skip("TestClaim covers the ways of sending statements, and a pause costs seconds")
+		}
 		servers := rig.StartServers(t, 3, rig.Config{})
 		ttlRunsOut := func(*testing.T, string) {}
 		keysVanish := func(t *testing.T, prefix string) {
@@ -40,12 +43,15 @@ func TestStoppedHolder(t *testing.T) {
 			// Here the holder's clock says that all is well, and only the table knows better.
 			"with the guard and a lease that ends early": {true, time.Hour, keysVanish, "stale", 50, 100, 150},
 		} {
+			if p.Library != databaseSQL && !c.guarded {
+				continue // with no claim, the library makes no difference
+			}
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				s := p.newStore(t)
 				first := payment{
 					Nodes: rig.Addrs(servers), Prefix: name, TTL: c.ttl,
-					Driver: s.db.Driver, DSN: s.db.DSN, Dialect: p.Dialect, Isolation: p.isolation, Guarded: c.guarded,
+					Driver: s.db.Driver, DSN: s.db.DSN, Dialect: p.Dialect, Access: p.access, Guarded: c.guarded,
 					To: "bob", Amount: 30,
 				}
 				second := first
@@ -108,7 +114,7 @@ type payment struct {
 
 	Driver, DSN string
 	Dialect     sqlfence.Dialect
-	Isolation   sql.IsolationLevel
+	Access      access
 	Guarded     bool
 
 	To     string
@@ -122,7 +128,11 @@ func (p payment) make(ctx context.Context, afterRead func()) error {
 		return err
 	}
 	defer func() { _ = db.Close() }()
-	s := &store{db: sqlrig.Database{DB: db}, isolation: p.Isolation}
+	s := &store{db: sqlrig.Database{DB: db, DSN: p.DSN}}
+	if s.connection, err = p.Access.connect(s.db, p.Dialect); err != nil {
+		return err
+	}
+	defer s.close()
 	if p.Guarded {
 		if s.guard, err = sqlfence.New(p.Dialect, "fences"); err != nil {
 			return err
@@ -146,7 +156,7 @@ func (p payment) make(ctx context.Context, afterRead func()) error {
 	ctx = context.WithoutCancel(lease.Context())
 
 	var from, to int64
-	err = s.transact(ctx, keys, func(tx *sql.Tx) (err error) {
+	err = s.transact(ctx, keys, func(tx transaction) (err error) {
 		if from, err = balance(tx, "alice"); err != nil {
 			return err
 		}
@@ -157,7 +167,7 @@ func (p payment) make(ctx context.Context, afterRead func()) error {
 		return err
 	}
 	afterRead()
-	return s.transact(ctx, keys, func(tx *sql.Tx) error {
+	return s.transact(ctx, keys, func(tx transaction) error {
 		return errors.Join(setBalance(tx, "alice", from-p.Amount), setBalance(tx, p.To, to+p.Amount))
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -16,27 +17,35 @@ import (
 
 func TestMain(m *testing.M) {
 	rig.DispatchWorker()
-	goleak.VerifyTestMain(m)
+	// GORM has no way to stop the goroutine that expires its prepared statements.
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
 }
 
-// A platform is a running server and an isolation level.
+// A platform is a running server, and a way to make transactions on it.
 type platform struct {
 	*sqlrig.Server
-	isolation sql.IsolationLevel
+	access
 }
 
-// onEachPlatform runs test on each server, at its default isolation and at serializable.
+// onEachPlatform runs test on each server. Each library is run at the default isolation and at
+// serializable, and the second run is also in its other way of sending statements, if it has one.
 func onEachPlatform(t *testing.T, test func(*testing.T, platform)) {
-	for name, start := range map[string]func(testing.TB) *sqlrig.Server{
-		"PostgreSQL": sqlrig.StartPostgreSQL,
-		"MariaDB":    sqlrig.StartMariaDB,
-		"SQLite":     sqlrig.StartSQLite,
+	plain := []access{{databaseSQL, sql.LevelDefault}, {databaseSQL, sql.LevelSerializable}}
+	viaGORM := []access{{gormPlain, sql.LevelDefault}, {gormPrepared, sql.LevelSerializable}}
+	viaPgx := []access{{pgxPool, sql.LevelDefault}, {pgxSimple, sql.LevelSerializable}}
+	for name, c := range map[string]struct {
+		start    func(testing.TB) *sqlrig.Server
+		accesses []access
+	}{
+		"PostgreSQL": {sqlrig.StartPostgreSQL, slices.Concat(plain, viaGORM, viaPgx)},
+		"MariaDB":    {sqlrig.StartMariaDB, slices.Concat(plain, viaGORM)},
+		"SQLite":     {sqlrig.StartSQLite, plain},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			server := start(t)
-			for _, isolation := range []sql.IsolationLevel{sql.LevelDefault, sql.LevelSerializable} {
-				t.Run(isolation.String(), func(t *testing.T) { test(t, platform{server, isolation}) })
+			server := c.start(t)
+			for _, a := range c.accesses {
+				t.Run(fmt.Sprint(a.Library, ",", a.Isolation), func(t *testing.T) { test(t, platform{server, a}) })
 			}
 		})
 	}
@@ -44,14 +53,15 @@ func onEachPlatform(t *testing.T, test func(*testing.T, platform)) {
 
 // A store is a database with a guard and three accounts of 100 each.
 type store struct {
-	db        sqlrig.Database
-	isolation sql.IsolationLevel
-	guard     *sqlfence.Guard // nil for a store that checks no fences
+	db sqlrig.Database
+	connection
+	guard *sqlfence.Guard // nil for a store that checks no fences
 }
 
 func (p platform) newStore(t *testing.T) *store {
 	t.Helper()
-	s := &store{db: p.NewDatabase(t), isolation: p.isolation}
+	s := &store{db: p.NewDatabase(t)}
+	s.connection = p.mustConnect(t, s.db, p.Dialect)
 	s.useTable(t, p.Dialect, "fences")
 	s.exec(t, "CREATE TABLE accounts (name VARCHAR(10) PRIMARY KEY, balance BIGINT NOT NULL)")
 	s.exec(t, "INSERT INTO accounts VALUES ('alice', 100), ('bob', 100), ('carol', 100)")
@@ -73,22 +83,23 @@ func (s *store) exec(t *testing.T, statement string) {
 }
 
 // begin returns a transaction that the end of the test rolls back.
-func (s *store) begin(t *testing.T) *sql.Tx {
+func (s *store) begin(t *testing.T) transaction {
 	t.Helper()
-	tx, err := s.db.BeginTx(t.Context(), &sql.TxOptions{Isolation: s.isolation})
+	tx, err := s.beginTx(t.Context())
 	rig.Must(t, err)
+	t.Cleanup(func() { _ = tx.Rollback() })
 	return tx
 }
 
 // transact claims keys, runs work and commits.
-func (s *store) transact(ctx context.Context, keys []string, work func(*sql.Tx) error) error {
-	tx, err := s.db.BeginTx(ctx, &sql.TxOptions{Isolation: s.isolation})
+func (s *store) transact(ctx context.Context, keys []string, work func(transaction) error) error {
+	tx, err := s.beginTx(ctx)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }()
 	if s.guard != nil {
-		if err := s.guard.Claim(ctx, tx, keys...); err != nil {
+		if err := tx.claim(ctx, s.guard, keys...); err != nil {
 			return err
 		}
 	}
@@ -100,7 +111,7 @@ func (s *store) transact(ctx context.Context, keys []string, work func(*sql.Tx) 
 
 // claim commits a transaction that only claims.
 func (s *store) claim(ctx context.Context, keys ...string) error {
-	return s.transact(ctx, keys, func(*sql.Tx) error { return nil })
+	return s.transact(ctx, keys, func(transaction) error { return nil })
 }
 
 func (s *store) wantBalances(t *testing.T, alice, bob, carol int64) {
@@ -116,12 +127,10 @@ func (s *store) wantBalances(t *testing.T, alice, bob, carol int64) {
 
 // The drivers' placeholders differ, and these names and numbers are the tests' own.
 
-func balance(tx *sql.Tx, name string) (amount int64, err error) {
-	err = tx.QueryRow(fmt.Sprintf("SELECT balance FROM accounts WHERE name = '%s'", name)).Scan(&amount)
-	return amount, err
+func balance(tx transaction, name string) (int64, error) {
+	return tx.queryInt(fmt.Sprintf("SELECT balance FROM accounts WHERE name = '%s'", name))
 }
 
-func setBalance(tx *sql.Tx, name string, amount int64) error {
-	_, err := tx.Exec(fmt.Sprintf("UPDATE accounts SET balance = %d WHERE name = '%s'", amount, name))
-	return err
+func setBalance(tx transaction, name string, amount int64) error {
+	return tx.exec(fmt.Sprintf("UPDATE accounts SET balance = %d WHERE name = '%s'", amount, name))
 }
