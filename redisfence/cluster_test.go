@@ -1,0 +1,114 @@
+package redisfence_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/rig"
+	"github.com/redlock/redlock/redisfence"
+)
+
+// Users' fence keys outlive any release, so their names here must never change.
+func testEachSlotHasItsFence(t *testing.T, s *store) {
+	for key, fenceKey := range map[string]string{"{a}n": "p:~redlock~claimed{a}:k", "balance:42": "p:~redlock~claimed{liv}:k"} {
+		rig.Must(t, s.increment(t, 2, key))
+		wantStale(t, s.increment(t, 1, key))
+		s.wantValue(t, fenceKey, "2")
+	}
+	rig.Must(t, s.guard.Eval(holding(t, 2, "{a}k"), []string{"{a}k"}, incrementScript, []string{"{a}n"}).Err())
+	s.wantValue(t, "p:~redlock~claimed:{a}k", "2")
+}
+
+func testKeysThatShareNoSlot(t *testing.T, s *store) {
+	ctx, k := holding(t, 1, "k"), []string{"k"}
+	err := s.guard.Eval(ctx, k, incrementScript, []string{"alice", "bob"}).Err()
+	rig.WantError(t, err, redlock.ErrInvalid)
+	rig.WantMention(t, err, `"alice"`, `"bob"`, "hash tag")
+
+	tagged, err := redisfence.New(s.UniversalClient, "{bank}:")
+	rig.Must(t, err)
+	rig.Must(t, tagged.Eval(ctx, k, incrementScript, []string{"{bank}alice", "bob{bank}"}).Err())
+	err = tagged.Eval(ctx, k, incrementScript, []string{"alice"}).Err()
+	rig.WantError(t, err, redlock.ErrInvalid)
+	rig.WantMention(t, err, `"{bank}:"`, `"alice"`)
+}
+
+// A guard that cannot tell that it is on a cluster must never keep a fence apart from the others'.
+func testHiddenClusterClient(t *testing.T, s *store) {
+	hidden, err := redisfence.New(struct{ redis.UniversalClient }{s.UniversalClient}, "p:")
+	rig.Must(t, err)
+	locks, keys := []string{"k", "{a}k"}, []string{"{a}n"}
+	rig.Must(t, s.guard.Eval(holding(t, 2, locks...), locks, incrementScript, keys).Err())
+	wantStale(t, hidden.Eval(holding(t, 1, locks...), locks[1:], incrementScript, keys).Err())
+	rig.WantMention(t, hidden.Eval(holding(t, 1, locks...), locks[:1], incrementScript, keys).Err(), "slot", "ClusterClient")
+	s.wantValue(t, "{a}n", "1")
+}
+
+func testSlotMoves(t *testing.T, s *store, cluster *rig.Cluster) {
+	rig.Must(t, s.increment(t, 2, "n"))
+	from := cluster.Owner(t, "n")
+	to := cluster.Masters[(slices.Index(cluster.Masters, from)+1)%len(cluster.Masters)]
+	rig.RunOn(t, s.masters, "SCRIPT", "FLUSH")
+	rig.RunOn(t, s.masters, "CONFIG", "RESETSTAT")
+	move := cluster.BeginMove(t, "n", to)
+	wantStale(t, s.increment(t, 1, "n")) // both keys are still there
+
+	move.Step(t) // the fence and the data are now on different shards
+	stale := rig.InBackground(func() error { return s.increment(t, 1, "n") })
+	current := rig.InBackground(func() error { return s.increment(t, 2, "n") })
+	rig.Eventually(t, "the calls are told to try again", func() bool {
+		return tryAgains(from)+tryAgains(to) >= 10 // which of them says so depends on the version of Redis
+	})
+
+	move.Step(t) // both have arrived, on a shard that lacks the script and does not own the slot yet
+	wantStale(t, rig.Receive(t, stale))
+	rig.Must(t, rig.Receive(t, current))
+
+	move.Finish(t)
+	wantStale(t, s.increment(t, 1, "n"))
+	rig.Must(t, s.increment(t, 2, "n"))
+	s.wantValue(t, "n", "3")
+}
+
+func tryAgains(shard *rig.Member) (count int) {
+	stats, _ := shard.Info("Errorstats", "errorstat_TRYAGAIN")
+	_, _ = fmt.Sscanf(stats, "count=%d", &count) // there is no such field before the first
+	return count
+}
+
+// stuckSlot is a client whose every command finds its slot half moved.
+type stuckSlot struct{ *redis.Client }
+
+type serverError string
+
+func (e serverError) Error() string { return string(e) }
+func (serverError) RedisError()     {}
+
+func (stuckSlot) Process(context.Context, redis.Cmder) error {
+	return serverError("TRYAGAIN Multiple keys request during rehashing of slot")
+}
+
+func TestTheWaitForAMovingSlotEnds(t *testing.T) {
+	t.Parallel()
+	s := newStore(t, stuckSlot{redis.NewClient(&redis.Options{Addr: rig.FreePort(t).Addr()})})
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		rig.WantMention(t, s.increment(t, 1, "n"), "TRYAGAIN", "--cluster fix")
+		if waited := time.Since(start); waited != 5*time.Second {
+			t.Errorf("Eval waited for %v, want 5s", waited)
+		}
+
+		lost := errors.New("the lease is lost")
+		ctx, cancel := context.WithTimeoutCause(holding(t, 1, "k"), time.Second, lost)
+		defer cancel()
+		rig.WantError(t, s.guard.Eval(ctx, []string{"k"}, getScript, []string{"n"}).Err(), lost)
+	})
+}
