@@ -22,7 +22,7 @@ type bank struct {
 
 // move makes a transfer by plain read-then-write, which is right only while
 // nobody else touches the two accounts. It calls think between the two steps.
-func (b *bank) move(ctx context.Context, client *redlock.Client, t transfer, think func(context.Context), opts ...redlock.LockOption) error {
+func (b *bank) move(ctx context.Context, client *redlock.Client, t transfer, think func(from account), opts ...redlock.LockOption) error {
 	err := client.MultiMutex([]string{t.from, t.to}, opts...).Do(ctx, func(ctx context.Context) error {
 		from, err := b.read(ctx, t.from)
 		if err != nil {
@@ -32,7 +32,7 @@ func (b *bank) move(ctx context.Context, client *redlock.Client, t transfer, thi
 		if err != nil {
 			return err
 		}
-		think(ctx)
+		think(from)
 		t.amount = min(t.amount, from.balance)
 		from.balance -= t.amount
 		to.balance += t.amount
@@ -76,26 +76,27 @@ func (b *bank) trade(ctx context.Context) error {
 }
 
 // thinkBriefly gives other workers time to interfere, if the lock let them.
-func thinkBriefly(context.Context) { time.Sleep(time.Millisecond) }
+func thinkBriefly(account) { time.Sleep(time.Millisecond) }
 
 // stall plays a holder that freezes between its read and its write. A frozen
 // process renews nothing and notices nothing, so only the fence can stop it.
 func (b *bank) stall(ctx context.Context) error {
 	var rivalErr error
-	freeze := func(ctx context.Context) {
-		fmt.Fprintf(b.out, "A holder locks alice and bob, reads their balances, and stalls past its %v lease.\n", stallTTL)
-		ctx = redlock.WithoutLeases(context.WithoutCancel(ctx))
-		if rivalErr = b.move(ctx, b.clients[1], transfer{"alice", "carol", 25}, thinkBriefly); rivalErr == nil {
-			fmt.Fprintln(b.out, "  Another client gets the lock, with a higher fence, and pays carol from alice.")
-		}
+	freeze := func(alice account) {
+		fmt.Fprintln(b.out, "Each holder of an account gets a higher number than the last, called its fence.")
+		fmt.Fprintf(b.out, "  A holder locks alice with fence %d, reads her balance, and stalls past its %v lease.\n", alice.fence, stallTTL)
+		rivalErr = b.move(ctx, b.clients[1], transfer{"alice", "carol", 25}, func(alice account) {
+			fmt.Fprintf(b.out, "  Another locks alice with fence  %d, and pays carol from her account.\n", alice.fence)
+		})
 	}
 	err := b.move(ctx, b.clients[0], transfer{"alice", "bob", 100}, freeze,
 		redlock.WithTTL(stallTTL), redlock.WithoutRenewal())
+	stale, refused := errors.AsType[staleError](err)
 	switch {
 	case rivalErr != nil:
 		return rivalErr
-	case errors.Is(err, errStale):
-		fmt.Fprintln(b.out, "  The first holder wakes and writes its old figures. Refused: its fence is stale.")
+	case refused:
+		fmt.Fprintf(b.out, "  The first holder wakes and writes its old figures.\n  Refused: %v.\n", stale)
 		return nil
 	case err == nil:
 		return errors.New("the stalled holder's write was accepted")

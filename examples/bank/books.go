@@ -1,7 +1,7 @@
 package main
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"sync"
 )
@@ -10,7 +10,15 @@ const openingBalance = 1000
 
 var accountNames = []string{"alice", "bob", "carol", "dave", "erin"}
 
-var errStale = errors.New("a newer holder has claimed the account")
+// A staleError refuses a holder because a newer one has claimed the account.
+type staleError struct {
+	name           string
+	fence, highest int64
+}
+
+func (e staleError) Error() string {
+	return fmt.Sprintf("its fence for %s, %d, is lower than %d", e.name, e.fence, e.highest)
+}
 
 type account struct {
 	balance int
@@ -43,10 +51,10 @@ func openBooks() *books {
 func (b *books) claim(name string, fence int64) (account, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	a := b.accounts[name]
-	if fence < a.fence {
-		return account{}, errStale
+	if err := b.checkLocked(name, fence); err != nil {
+		return account{}, err
 	}
+	a := b.accounts[name]
 	a.fence = fence
 	b.accounts[name] = a
 	return a, nil
@@ -57,11 +65,18 @@ func (b *books) claim(name string, fence int64) (account, error) {
 func (b *books) write(t transfer, from, to account) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if from.fence < b.accounts[t.from].fence || to.fence < b.accounts[t.to].fence {
-		return errStale
+	if err := cmp.Or(b.checkLocked(t.from, from.fence), b.checkLocked(t.to, to.fence)); err != nil {
+		return err
 	}
 	b.accounts[t.from], b.accounts[t.to] = from, to
 	b.journal = append(b.journal, t)
+	return nil
+}
+
+func (b *books) checkLocked(name string, fence int64) error {
+	if highest := b.accounts[name].fence; fence < highest {
+		return staleError{name, fence, highest}
+	}
 	return nil
 }
 

@@ -2,6 +2,8 @@ package main
 
 import (
 	"errors"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,7 +19,7 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// wantStory runs the demo, which must print these phrases in this order.
+// wantStory runs the demo, which must print these phrases in this order, and its fences.
 func wantStory(t *testing.T, nodeList string, phrases ...string) {
 	t.Helper()
 	var out strings.Builder
@@ -30,6 +32,11 @@ func wantStory(t *testing.T, nodeList string, phrases ...string) {
 		if _, rest, found = strings.Cut(rest, phrase); !found {
 			t.Fatalf("%q is missing or out of order in\n%s", phrase, &out)
 		}
+	}
+	// The stalled holder's, its rival's, and both again in the refusal. They have the same length, so they compare as text.
+	fences := regexp.MustCompile(`\b\d{16}\b`).FindAllString(out.String(), -1)
+	if len(fences) != 4 || fences[0] >= fences[1] || !slices.Equal(fences[:2], fences[2:]) {
+		t.Errorf("the fences %v do not explain the refusal in\n%s", fences, &out)
 	}
 }
 
