@@ -49,9 +49,6 @@ func (g *Guard) send(ctx context.Context, claims []claim, source string, keys []
 		if redis.HasErrorPrefix(err, "NOSCRIPT") {
 			reply, err = g.sendOnce(ctx, append([]any{"eval", source}, command[2:]...))
 		}
-		if redis.HasErrorPrefix(err, "CROSSSLOT") {
-			return nil, fmt.Errorf("%w: the store is a cluster, so give New a *redis.ClusterClient, or give the lock keys the hash tag of the data: %w", redlock.ErrInvalid, err)
-		}
 		if !redis.HasErrorPrefix(err, "TRYAGAIN") {
 			return reply, err
 		}

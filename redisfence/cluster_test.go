@@ -41,15 +41,28 @@ func testKeysThatShareNoSlot(t *testing.T, s *store) {
 	rig.WantMention(t, err, `"{bank}:"`, `"alice"`)
 }
 
-// A guard that cannot tell that it is on a cluster must never keep a fence apart from the others'.
-func testHiddenClusterClient(t *testing.T, s *store) {
-	hidden, err := redisfence.New(struct{ redis.UniversalClient }{s.UniversalClient}, "p:")
-	rig.Must(t, err)
+// A new guard has yet to learn that it is on a cluster, and here the client's type does not say so.
+func testNewGuardsAgree(t *testing.T, s *store) {
 	locks, keys := []string{"k", "{a}k"}, []string{"{a}n"}
 	rig.Must(t, s.guard.Eval(holding(t, 2, locks...), locks, incrementScript, keys).Err())
-	wantStale(t, hidden.Eval(holding(t, 1, locks...), locks[1:], incrementScript, keys).Err())
-	rig.WantMention(t, hidden.Eval(holding(t, 1, locks...), locks[:1], incrementScript, keys).Err(), "slot", "ClusterClient")
+	for _, claimed := range [][]string{locks, locks[:1], locks[1:]} {
+		guard, err := redisfence.New(struct{ redis.UniversalClient }{s.UniversalClient}, "p:")
+		rig.Must(t, err)
+		wantStale(t, guard.Eval(holding(t, 1, locks...), claimed, incrementScript, keys).Err())
+	}
 	s.wantValue(t, "{a}n", "1")
+}
+
+// One of go-redis's two clients for a Sentinel group is a ClusterClient.
+func TestBothKindsOfSentinelClientShareTheirFences(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	options := redis.FailoverOptions{MasterName: rig.GroupName, SentinelAddrs: []string{rig.StartGroup(t, rig.Access{}).Sentinel.Addr}}
+	plain, clustered := newStore(t, redis.NewFailoverClient(&options)), newStore(t, redis.NewFailoverClusterClient(&options))
+	rig.Must(t, plain.increment(t, 2, "n"))
+	wantStale(t, clustered.increment(t, 1, "n"))
+	rig.Must(t, clustered.increment(t, 3, "n"))
+	wantStale(t, plain.increment(t, 2, "n"))
 }
 
 func testSlotMoves(t *testing.T, s *store, cluster *rig.Cluster) {

@@ -8,21 +8,15 @@ import (
 )
 
 // fenceKey names the key that keeps the highest fence of lockKey. The names are a stored format.
-// No lock's key may contain the marker, so they cannot collide with one, or with each other.
-//
-// On a cluster it has to be in the slot of the data, so a lock has one for each slot in which it
-// protects any. The plain name is kept wherever it will do. So a client that is not recognized as a
-// cluster's either uses the same key as the others, or gets CROSSSLOT.
-func (g *Guard) fenceKey(lockKey, dataKey string) string {
-	plain := g.prefix + script.Marker + "claimed:" + lockKey
-	if !g.cluster || slotOf(plain) == slotOf(dataKey) {
-		return plain
-	}
-	return g.prefix + script.Marker + "claimed{" + script.KeyIn(slotOf(dataKey)) + "}:" + lockKey
+// No lock's key may contain the marker, so they cannot collide with one.
+func (g *Guard) fenceKey(hashTag, lockKey string) string {
+	return g.prefix + script.Marker + "claimed" + hashTag + ":" + lockKey
 }
 
-// checkSlots names the keys that a cluster would refuse with a bare CROSSSLOT.
-func (g *Guard) checkSlots(keys []string) error {
+// moveToSlot puts the fence keys in the slot of the data, as a cluster needs. So there a lock has one
+// for each slot in which it protects data. One that is in the slot already keeps its name, because a
+// guard that has yet to learn of the cluster uses that name with success.
+func (g *Guard) moveToSlot(claims []claim, keys []string) error {
 	slot := slotOf(keys[0])
 	for _, key := range keys[1:] {
 		if slotOf(key) != slot {
@@ -33,6 +27,11 @@ func (g *Guard) checkSlots(keys []string) error {
 	if script.HasHashTag(g.prefix) && slotOf(g.prefix) != slot {
 		return fmt.Errorf("%w: the hash tag of prefix %.64q keeps fences out of the slot of key %.64q; use a prefix without one",
 			redlock.ErrInvalid, g.prefix, keys[0])
+	}
+	for i, c := range claims {
+		if slotOf(c.fenceKey) != slot {
+			claims[i].fenceKey = g.fenceKey("{"+script.KeyIn(slot)+"}", c.lockKey)
+		}
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -30,9 +31,11 @@ func (staleError) Unwrap() error { return redlock.ErrLost }
 
 // A Guard checks fences in one Redis. It is safe for concurrent use.
 type Guard struct {
-	store   redis.UniversalClient
-	prefix  string
-	cluster bool
+	store  redis.UniversalClient
+	prefix string
+	// cluster is set by the first CROSSSLOT. The client's type would not do: a ClusterClient can also
+	// lead to a Sentinel group, and all clients of one store must agree on the names of its fence keys.
+	cluster atomic.Bool
 }
 
 // New returns a guard on the data in store, which stays the caller's to close. It does no I/O.
@@ -47,17 +50,14 @@ func New(store redis.UniversalClient, prefix string) (*Guard, error) {
 	case nil, (*redis.Client)(nil), (*redis.ClusterClient)(nil):
 		return nil, fmt.Errorf("redisfence: %w: the go-redis client is nil", redlock.ErrInvalid)
 	}
-	// Methods tell the kinds apart, so that a type which embeds a client counts as that client.
+	// A method tells a Ring, so that a type which embeds one is refused too.
 	if _, ring := store.(interface{ SetAddrs(map[string]string) }); ring {
 		return nil, fmt.Errorf("redisfence: %w: a Ring moves keys between servers without their fences; use a Client or a ClusterClient", redlock.ErrInvalid)
 	}
-	_, cluster := store.(interface {
-		MasterForKey(context.Context, string) (*redis.Client, error)
-	})
 	if !script.KeepsSlots(prefix) {
 		return nil, fmt.Errorf(`redisfence: %w: prefix %.64q has a "{" that starts no hash tag; close it or leave it out`, redlock.ErrInvalid, prefix)
 	}
-	return &Guard{store: store, prefix: prefix, cluster: cluster}, nil
+	return &Guard{store: store, prefix: prefix}, nil
 }
 
 // Eval claims the fence that ctx holds for each of lockKeys, and runs a Lua script, in one atomic
@@ -91,6 +91,12 @@ func (g *Guard) eval(ctx context.Context, lockKeys []string, source string, keys
 		return nil, fmt.Errorf("redisfence: %w", err)
 	}
 	reply, err := g.send(ctx, claims, source, keys, args)
+	if redis.HasErrorPrefix(err, "CROSSSLOT") {
+		g.cluster.Store(true)
+		if err = g.moveToSlot(claims, keys); err == nil {
+			reply, err = g.send(ctx, claims, source, keys, args)
+		}
+	}
 	if err != nil {
 		return nil, fmt.Errorf("redisfence: %w", err)
 	}
@@ -121,10 +127,10 @@ func (g *Guard) prepare(ctx context.Context, lockKeys []string, source string, k
 		if err != nil {
 			return nil, fmt.Errorf("claim %.64q: %w", key, err)
 		}
-		claims = append(claims, claim{lockKey: key, fenceKey: g.fenceKey(key, keys[0]), fence: fence})
+		claims = append(claims, claim{lockKey: key, fenceKey: g.fenceKey("", key), fence: fence})
 	}
-	if g.cluster {
-		return claims, g.checkSlots(keys)
+	if g.cluster.Load() {
+		return claims, g.moveToSlot(claims, keys)
 	}
 	return claims, nil
 }

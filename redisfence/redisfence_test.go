@@ -34,7 +34,7 @@ func TestOnACluster(t *testing.T) {
 	s.testAll(t)
 	s.run(t, "each slot has its fence", testEachSlotHasItsFence)
 	s.run(t, "keys that share no slot", testKeysThatShareNoSlot)
-	s.run(t, "a client that hides its kind", testHiddenClusterClient)
+	s.run(t, "new guards agree on the fence keys", testNewGuardsAgree)
 	s.run(t, "a slot moves", func(t *testing.T, s *store) { testSlotMoves(t, s, cluster) })
 }
 
