@@ -2,7 +2,7 @@
 
 package contract
 
-// These tests follow "Changing the nodes" in docs/deployment.md.
+// These tests follow "Changing the nodes or the prefix" in docs/deployment.md.
 
 import (
 	"context"
@@ -303,4 +303,17 @@ func bareMajorities(t *testing.T, list []string) (clients []*redlock.Client) {
 		clients = append(clients, testbed.Open(t, addrs, testbed.Options()...))
 	}
 	return clients
+}
+
+func TestLockingUnderTwoPrefixesExcludesTheUsersOfEach(t *testing.T) {
+	t.Parallel()
+	bed := testbed.NewOf(t, 1, rig.Config{})
+	mutexUnder := func(prefix string) *redlock.Lock { return bed.Client(redlock.WithPrefix(prefix)).Mutex("k") }
+	outer := testbed.Acquire(t, mutexUnder("old:"))
+	inner, err := mutexUnder("new:").TryAcquire(outer.Context())
+	rig.Must(t, err)
+	defer inner.Release()
+	for _, prefix := range []string{"old:", "new:"} {
+		rig.WantError(t, testbed.TryOnce(t.Context(), mutexUnder(prefix)), redlock.ErrBusy)
+	}
 }
