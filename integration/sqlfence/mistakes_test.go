@@ -119,17 +119,16 @@ func inBothGORMModes(test func(*testing.T, *fixture, *gorm.DB)) func(*testing.T,
 
 func testGORMOutsideATransaction(t *testing.T, f *fixture, db *gorm.DB) {
 	ctx := f.nextHolder(t, "k")
-	refuse := func(outside *gorm.DB) error {
-		err := f.guard.ClaimGORM(ctx, outside, "k")
+	claim := func(outside *gorm.DB) error { return f.guard.ClaimGORM(ctx, outside, "k") }
+	for _, err := range []error{
+		claim(nil), claim(&gorm.DB{}), claim(db), claim(db.WithContext(ctx)), claim(db.Table("accounts")),
+		claim(db.Session(&gorm.Session{PrepareStmt: true})),
+		db.Connection(claim),
+		db.Transaction(func(*gorm.DB) error { return claim(db) }),
+	} {
 		wantError(t, err, redlock.ErrInvalid)
 		rig.WantMention(t, err, "Transaction or Begin")
-		return nil
 	}
-	for _, outside := range []*gorm.DB{nil, {}, db, db.WithContext(ctx), db.Table("accounts"), db.Session(&gorm.Session{PrepareStmt: true})} {
-		rig.Must(t, refuse(outside))
-	}
-	rig.Must(t, db.Connection(refuse))
-	rig.Must(t, db.Transaction(func(*gorm.DB) error { return refuse(db) }))
 	wantError(t, f.guard.ClaimGORM(ctx, nil, "k"), redlock.ErrInvalid)
 
 	committed := db.Begin()
