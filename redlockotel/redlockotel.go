@@ -9,8 +9,18 @@
 //	redlock.node.errors     count of those that failed or gave no vote, by the same
 //	redlock.events.dropped  count of events that the others have missed
 //
+// [RegisterGauges] adds these, by redlock.client:
+//
+//	redlock.leases.held      leases that are open
+//	redlock.callers.waiting  calls that have yet to get their leases
+//	redlock.nodes.voting     nodes that can vote
+//
 // The spans redlock.acquire, redlock.hold and redlock.lost are children of the span in the context
-// that the lock was acquired with. Keys appear on spans, and never on metrics.
+// that the lock was acquired with. Keys appear on spans, and never on metrics; [WithKeyClass] labels
+// both by a class of key.
+//
+// What fails has error.type, on its span, on its histogram and on redlock.node.errors. That is no_quorum,
+// quarantined, lost, closed, invalid, canceled, timeout, network, server or _OTHER. A busy lock is no failure.
 package redlockotel
 
 import (
@@ -34,6 +44,8 @@ const (
 	nodeKey     = attribute.Key("redlock.node")
 	keysKey     = attribute.Key("redlock.keys")
 	keyCountKey = attribute.Key("redlock.key_count")
+	keyClassKey = attribute.Key("redlock.key_class")
+	clientKey   = attribute.Key("redlock.client")
 )
 
 // maxSpanKeys keeps the span of a large MultiMutex within what collectors accept.
@@ -44,14 +56,26 @@ const maxSpanKeys = 16
 var buckets = metric.WithExplicitBucketBoundaries(
 	0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
+var errNilProvider = errors.New("redlockotel: a provider is nil; pass the global one, or one from a noop package")
+
 // NewObserver returns a function for [redlock.WithObserver], which any number of clients may share.
 // Pass otel.GetMeterProvider() and otel.GetTracerProvider() for the global providers, and one from
 // a noop package to do without metrics or spans.
 //
 // Close the clients before shutting the providers down, or their last events are lost.
 func NewObserver(meters metric.MeterProvider, tracers trace.TracerProvider) (func(context.Context, redlock.Event), error) {
+	return NewObserverWith(meters, tracers)
+}
+
+// An Option configures an observer.
+type Option interface {
+	apply(*observer) error
+}
+
+// NewObserverWith is [NewObserver] with options.
+func NewObserverWith(meters metric.MeterProvider, tracers trace.TracerProvider, opts ...Option) (func(context.Context, redlock.Event), error) {
 	if meters == nil || tracers == nil {
-		return nil, errors.New("redlockotel: a provider is nil; pass the global one, or one from a noop package")
+		return nil, errNilProvider
 	}
 	meter := meters.Meter(scope)
 	var failures error
@@ -74,11 +98,19 @@ func NewObserver(meters metric.MeterProvider, tracers trace.TracerProvider) (fun
 		nodeErrors: counter("redlock.node.errors", "{error}", "Round trips in which a node failed or could not vote."),
 		dropped:    counter("redlock.events.dropped", "{event}", "Events lost because the observer was too slow."),
 	}
+	for _, opt := range opts {
+		if opt == nil {
+			return nil, errors.New("redlockotel: an option is nil")
+		}
+		failures = errors.Join(failures, opt.apply(o))
+	}
 	if failures != nil {
 		return nil, failures
 	}
 	// An alert on an increase misses the first loss unless the series starts at 0.
-	o.lost.Add(context.Background(), 0)
+	for _, class := range o.classes.all() {
+		o.lost.Add(context.Background(), 0, metric.WithAttributes(class...))
+	}
 	o.dropped.Add(context.Background(), 0)
 	return o.observe, nil
 }
@@ -87,26 +119,29 @@ type observer struct {
 	tracer                    trace.Tracer
 	waits, holds, roundTrips  metric.Float64Histogram
 	lost, nodeErrors, dropped metric.Int64Counter
+	classes                   *keyClasses // nil without WithKeyClass
 }
 
 func (o *observer) observe(ctx context.Context, e redlock.Event) {
 	if e.Dropped > 0 {
 		o.dropped.Add(ctx, e.Dropped)
 	}
-	outcome := outcomeKey.String(outcomeOf(e.Err))
 	switch e.Kind {
 	case redlock.EventAcquire:
-		o.waits.Record(ctx, e.Duration.Seconds(), metric.WithAttributes(outcome))
-		o.span(ctx, "redlock.acquire", e.Start, e, outcome)
+		attrs := append(resultOf(e.Err), o.classes.of(e.Keys)...)
+		o.waits.Record(ctx, e.Duration.Seconds(), metric.WithAttributes(attrs...))
+		o.span(ctx, "redlock.acquire", e.Start, e, attrs)
 	case redlock.EventRelease:
-		o.holds.Record(ctx, e.Duration.Seconds(), metric.WithAttributes(outcome))
-		o.span(ctx, "redlock.hold", e.Start, e, outcome)
+		attrs := append(resultOf(e.Err), o.classes.of(e.Keys)...)
+		o.holds.Record(ctx, e.Duration.Seconds(), metric.WithAttributes(attrs...))
+		o.span(ctx, "redlock.hold", e.Start, e, attrs)
 	case redlock.EventLost:
 		// A mark of its own, since a holder that is stuck never releases.
-		o.lost.Add(ctx, 1)
-		o.span(ctx, "redlock.lost", e.Start.Add(e.Duration), e, outcome)
+		class := o.classes.of(e.Keys)
+		o.lost.Add(ctx, 1, metric.WithAttributes(class...))
+		o.span(ctx, "redlock.lost", e.Start.Add(e.Duration), e, append(resultOf(e.Err), class...))
 	case redlock.EventNode:
-		attrs := metric.WithAttributes(nodeKey.String(e.Node), outcome)
+		attrs := metric.WithAttributes(append(resultOf(e.Err), nodeKey.String(validText(e.Node)))...)
 		o.roundTrips.Record(ctx, e.Duration.Seconds(), attrs)
 		if e.Err != nil {
 			o.nodeErrors.Add(ctx, 1, attrs)
@@ -115,41 +150,20 @@ func (o *observer) observe(ctx context.Context, e redlock.Event) {
 }
 
 // span records, after the fact, a span from start to the end of the event.
-func (o *observer) span(ctx context.Context, name string, start time.Time, e redlock.Event, outcome attribute.KeyValue) {
-	_, span := o.tracer.Start(ctx, name, trace.WithTimestamp(start), trace.WithAttributes(outcome))
+func (o *observer) span(ctx context.Context, name string, start time.Time, e redlock.Event, attrs []attribute.KeyValue) {
+	_, span := o.tracer.Start(ctx, name, trace.WithTimestamp(start), trace.WithAttributes(attrs...))
 	if span.IsRecording() {
-		// A key may be any bytes, and one string that is not UTF-8 makes OTLP refuse a whole batch.
 		keys := make([]string, min(len(e.Keys), maxSpanKeys))
 		for i := range keys {
-			keys[i] = strings.ToValidUTF8(e.Keys[i], "\uFFFD")
+			keys[i] = validText(e.Keys[i])
 		}
 		span.SetAttributes(keysKey.StringSlice(keys), keyCountKey.Int(len(e.Keys)))
-		// A busy lock is a lock that works.
-		if e.Err != nil && !errors.Is(e.Err, redlock.ErrBusy) {
-			span.SetStatus(codes.Error, strings.ToValidUTF8(e.Err.Error(), "\uFFFD"))
+		if isFailure(e.Err) {
+			span.SetStatus(codes.Error, validText(e.Err.Error()))
 		}
 	}
 	span.End(trace.WithTimestamp(e.Start.Add(e.Duration)))
 }
 
-// outcomeOf sorts errors into a few fixed words. A wait that its context ended counts under the
-// reason that it had to wait, if it had one.
-func outcomeOf(err error) string {
-	switch {
-	case err == nil:
-		return "ok"
-	case errors.Is(err, redlock.ErrBusy):
-		return "busy"
-	case errors.Is(err, redlock.ErrNoQuorum):
-		return "no_quorum"
-	case errors.Is(err, redlock.ErrQuarantined):
-		return "quarantined"
-	case errors.Is(err, redlock.ErrLost):
-		return "lost"
-	case errors.Is(err, redlock.ErrClosed):
-		return "closed"
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return "canceled"
-	}
-	return "error"
-}
+// validText is for text that may be any bytes: one string that is not UTF-8 makes OTLP refuse a whole batch.
+func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

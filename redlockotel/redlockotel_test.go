@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -25,29 +26,37 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+// withoutErrorType sums each metric over error.type, as a query that does not know of it would.
+var withoutErrorType = sdkmetric.WithView(sdkmetric.NewView(
+	sdkmetric.Instrument{Name: "redlock.*"}, sdkmetric.Stream{AttributeFilter: attribute.NewDenyKeysFilter("error.type")}))
+
 // telemetry is an observer on the real SDK.
 type telemetry struct {
 	t       *testing.T
 	observe func(context.Context, redlock.Event)
 	reader  *sdkmetric.ManualReader
+	meters  *sdkmetric.MeterProvider
 	tracers *sdktrace.TracerProvider
 	spans   *tracetest.SpanRecorder
 }
 
-func newTelemetry(t *testing.T) *telemetry {
+func newTelemetry(t *testing.T, opts ...sdkmetric.Option) *telemetry {
 	t.Helper()
 	m := &telemetry{t: t, reader: sdkmetric.NewManualReader(), spans: tracetest.NewSpanRecorder()}
 	m.tracers = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(m.spans))
+	m.meters = sdkmetric.NewMeterProvider(append(opts, sdkmetric.WithReader(m.reader))...)
 	var err error
-	m.observe, err = redlockotel.NewObserver(sdkmetric.NewMeterProvider(sdkmetric.WithReader(m.reader)), m.tracers)
+	m.observe, err = redlockotel.NewObserver(m.meters, m.tracers)
 	rig.Must(t, err)
 	return m
 }
 
 func (m *telemetry) client(nodes []string, opts ...redlock.Option) *redlock.Client {
 	m.t.Helper()
-	client, err := redlock.Open(nodes, append(opts, redlock.WithObserver(m.observe), redlock.WithTTL(time.Hour),
-		redlock.WithNodeTimeout(5*time.Second), redlock.WithLogger(slog.New(slog.DiscardHandler)))...)
+	client, err := redlock.Open(nodes, append([]redlock.Option{
+		redlock.WithObserver(m.observe), redlock.WithTTL(time.Hour),
+		redlock.WithNodeTimeout(5 * time.Second), redlock.WithLogger(slog.New(slog.DiscardHandler)),
+	}, opts...)...)
 	rig.Must(m.t, err)
 	m.t.Cleanup(func() { client.Close() })
 	return client
@@ -56,8 +65,14 @@ func (m *telemetry) client(nodes []string, opts ...redlock.Option) *redlock.Clie
 // collect returns each series' count, and each histogram's seconds, under "name{attributes}".
 func (m *telemetry) collect() (counts map[string]int64, seconds map[string]float64) {
 	m.t.Helper()
+	return m.collectIn(rig.Context(m.t))
+}
+
+// collectIn also fails the test unless the collection leaves time for an export.
+func (m *telemetry) collectIn(ctx context.Context) (counts map[string]int64, seconds map[string]float64) {
+	m.t.Helper()
 	var all metricdata.ResourceMetrics
-	rig.Must(m.t, m.reader.Collect(m.t.Context(), &all))
+	rig.Must(m.t, errors.Join(m.reader.Collect(ctx, &all), ctx.Err()))
 	counts, seconds = make(map[string]int64), make(map[string]float64)
 	for _, metric := range all.ScopeMetrics[0].Metrics {
 		series := func(attrs attribute.Set) string {
@@ -65,6 +80,10 @@ func (m *telemetry) collect() (counts map[string]int64, seconds map[string]float
 		}
 		switch data := metric.Data.(type) {
 		case metricdata.Sum[int64]:
+			for _, p := range data.DataPoints {
+				counts[series(p.Attributes)] = p.Value
+			}
+		case metricdata.Gauge[int64]:
 			for _, p := range data.DataPoints {
 				counts[series(p.Attributes)] = p.Value
 			}
@@ -78,6 +97,21 @@ func (m *telemetry) collect() (counts map[string]int64, seconds map[string]float
 		}
 	}
 	return counts, seconds
+}
+
+// matching returns the series of a collection that have the text in their names.
+func (m *telemetry) matching(text string) map[string]int64 {
+	m.t.Helper()
+	counts, _ := m.collect()
+	maps.DeleteFunc(counts, func(series string, _ int64) bool { return !strings.Contains(series, text) })
+	return counts
+}
+
+func wantSeries(t *testing.T, got, want map[string]int64) {
+	t.Helper()
+	if !maps.Equal(got, want) {
+		t.Fatalf("metrics = %v; want %v", got, want)
+	}
 }
 
 func attributeOf(span sdktrace.ReadOnlySpan, key attribute.Key) attribute.Value {
@@ -94,7 +128,7 @@ func wantError(t *testing.T, err, target error) {
 }
 
 func TestLocksOnARealServer(t *testing.T) {
-	m := newTelemetry(t)
+	m := newTelemetry(t, withoutErrorType)
 	server := rig.StartServer(t, rig.Config{})
 	client := m.client([]string{server.Addr}, redlock.WithoutQuarantine())
 	ctx, request := m.tracers.Tracer("test").Start(t.Context(), "request")
@@ -169,7 +203,7 @@ func TestLocksOnARealServer(t *testing.T) {
 }
 
 func TestQuarantineIsToldFromFailure(t *testing.T) {
-	m := newTelemetry(t)
+	m := newTelemetry(t, withoutErrorType)
 	server := rig.StartServer(t, rig.Config{})
 	client := m.client([]string{server.Addr})
 	_, err := client.Mutex("k").TryAcquire(t.Context())
@@ -183,12 +217,16 @@ func TestQuarantineIsToldFromFailure(t *testing.T) {
 }
 
 func TestOddEvents(t *testing.T) {
-	m := newTelemetry(t)
+	m := newTelemetry(t, withoutErrorType)
 	m.observe(t.Context(), redlock.Event{Kind: "of a later version", Dropped: 3})
 	m.observe(t.Context(), redlock.Event{Kind: redlock.EventRelease, Keys: slices.Repeat([]string{"k\xff"}, 1024), Err: redlock.ErrClosed, Dropped: 4})
+	m.observe(t.Context(), redlock.Event{Kind: redlock.EventNode, Node: "/run/\xff.sock"})
 
 	counts, _ := m.collect()
-	want := map[string]int64{"redlock.events.dropped{}": 7, "redlock.leases.lost{}": 0, "redlock.hold.duration{redlock.outcome=closed}": 1}
+	want := map[string]int64{
+		"redlock.events.dropped{}": 7, "redlock.leases.lost{}": 0, "redlock.hold.duration{redlock.outcome=closed}": 1,
+		"redlock.node.duration{redlock.node=/run/\uFFFD.sock,redlock.outcome=ok}": 1,
+	}
 	if !maps.Equal(counts, want) {
 		t.Errorf("metrics = %v; want %v", counts, want)
 	}
