@@ -160,6 +160,7 @@ func TestAClientThatClosesEndsItsPartInACollection(t *testing.T) {
 	m.register(clients{"c": client})
 	m.wantGauges(readings{"c": {0, 0, 1}})
 	proxy.HoldRequests()
+	defer proxy.Cut() // or after a failure Close would wait for the node
 	closed := rig.InBackground(func() error {
 		rig.Poll(rig.Timeout, func() bool { return proxy.Held() > 0 })
 		return client.Close()

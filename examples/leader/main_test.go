@@ -50,7 +50,7 @@ func TestThePlay(t *testing.T) {
 		"leads in term", "drop the lease", "has lost the lead", "campaigns", "crashes", "leads in term",
 		"told to stop", "has stepped down", "told to stop too", "has stepped down",
 	}, ".*")
-	if !regexp.MustCompile("(?s)" + story).MatchString(out.String()) || !strings.Contains(out.String(), " follows ") {
+	if !regexp.MustCompile("(?s)"+story).MatchString(out.String()) || !strings.Contains(out.String(), " follows ") {
 		t.Errorf("want followers, and %q, in\n%s", story, &out)
 	}
 	terms := regexp.MustCompile(`leads in term \d{16}\n`).FindAllString(out.String(), -1)
