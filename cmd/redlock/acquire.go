@@ -16,8 +16,12 @@ import (
 // longWait is when a person starts to wonder, and then how often the holder is looked up.
 const longWait = time.Second
 
-// acquire waits for the lock, until a signal comes.
-func acquire(client *redlock.Client, key string, signals <-chan os.Signal) (*redlock.Lease, error) {
+// acquire waits for the lock, until a signal comes or the holder turns out to be an outer run.
+func acquire(client *redlock.Client, prefix, key string, signals <-chan os.Signal) (*redlock.Lease, error) {
+	self := selfCheck{client, prefix, key}
+	if err := self.refusal(context.Background(), tied); err != nil {
+		return nil, err
+	}
 	// The lease's context is a child of this one, which only an interruption may therefore end.
 	ctx, interrupt := context.WithCancelCause(context.Background())
 	waiting, done := context.WithCancel(ctx)
@@ -27,6 +31,11 @@ func acquire(client *redlock.Client, key string, signals <-chan os.Signal) (*red
 		case sig := <-signals:
 			interrupt(interrupted(sig.(syscall.Signal)))
 		case <-waiting.Done():
+		}
+	})
+	helpers.Go(func() {
+		if err := self.repeat(waiting); err != nil {
+			interrupt(err)
 		}
 	})
 	if term.IsTerminal(int(os.Stderr.Fd())) {

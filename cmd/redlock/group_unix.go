@@ -3,9 +3,10 @@
 package main
 
 import (
+	"fmt"
 	"os"
-	"os/exec"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -14,92 +15,145 @@ var forwardedSignals = []os.Signal{
 	syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM,
 }
 
-// A group is a command in a process group of its own, with all that it starts there.
+// A group is a command in a process group of its own, with all that descends from it.
 type group struct {
 	changed chan os.Signal // says that poll may have news
 
-	id       int // the command's process id, which is also the group's
+	id       int // the command's process id, which is also its process group's
+	tree     tree
 	state    groupState
+	stop     stopRequest
 	watchdog *watchdog
 	terminal *terminal // nil without a controlling one
 	keys     chan os.Signal
 
 	wantsTerminal bool // it is stopped until it gets the foreground
 	interrupted   bool // redlock itself got an INT
+	doomed        bool // the watchdog is killing all that is left
 }
 
-func newGroup() (*group, error) {
+func newGroup(mark string) (*group, error) {
 	g := &group{changed: make(chan os.Signal, 1), keys: make(chan os.Signal, 4), terminal: openTerminal()}
+	g.stop.sessions = make(map[int]bool)
 	signal.Notify(g.changed, syscall.SIGCHLD)
 	// A warning written to a closed pipe must not end the job. The command would inherit an Ignore.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	var err error
-	g.watchdog, err = startWatchdog()
-	return g, err
+	g.tree.strangers = listChildren() // from before an exec, such as the tee of "> >(tee log)"
+	err := adoptOrphans()             // the job falls to redlock if the watchdog is killed
+	if err == nil {
+		g.watchdog, err = startWatchdog(mark, g.changed)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("starting the watchdog: %w", err)
+	}
+	g.tree.root = g.root()
+	return g, nil
 }
 
-func (g *group) start(cmd *exec.Cmd) error {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if err := bindToParent(cmd.SysProcAttr); err != nil {
-		return err
-	}
-	g.terminal.lendAtStart(cmd.SysProcAttr)
+// root is the process that the job descends from.
+func (g *group) root() int { return g.watchdog.process.Pid }
+
+// start starts the command, to be killed at killAt unless killBy moves that.
+func (g *group) start(argv, env []string, killAt time.Time) (err error) {
 	signal.Notify(g.keys, syscall.SIGTSTP, syscall.SIGWINCH)
-	err := cmd.Start()
+	foreground := g.terminal.lendAtStart()
 	// From here on redlock may be in the background, where using the terminal would stop it.
 	signal.Ignore(syscall.SIGTTOU, syscall.SIGTTIN)
-	if err != nil {
-		return err
+	g.id, err = g.watchdog.start(order{Deadline: dateOf(killAt), Argv: argv, Env: env, Foreground: foreground})
+	g.tree.group = g.id
+	if err != nil && exitFor(err).status == exitSystem { // the command may have started all the same
+		g.watchdog.dismiss()
+		g.takeOver()
 	}
-	g.id = cmd.Process.Pid
-	return nil
+	return err
 }
 
-// send fails only if no process is left that redlock may signal.
-func (g *group) send(sig syscall.Signal) { _ = syscall.Kill(-g.id, sig) }
-
-func (g *group) forward(sig os.Signal) {
-	g.interrupted = g.interrupted || sig == syscall.SIGINT
-	g.send(sig.(syscall.Signal))
-	g.send(syscall.SIGCONT) // a stopped process would not act on it
+// kill does not count on the watchdog, which has the same deadline.
+func (g *group) kill() {
+	g.doomed = true
+	g.tree.kill()
 }
 
-func (g *group) terminate() { g.forward(syscall.SIGTERM) }
-func (g *group) kill()      { g.send(syscall.SIGKILL) }
+// killBy has the job killed at t even if redlock is stopped by then, and at once if redlock dies.
+func (g *group) killBy(t time.Time) { g.watchdog.arm(t) }
 
-// killBy has the group killed at t even if redlock is stopped by then, and at once if redlock dies.
-func (g *group) killBy(t time.Time) { g.watchdog.arm(g.id, t) }
-
-// poll collects the children that have ended, and does the job control that a shell would.
+// poll collects the news of the job, and does the job control that a shell would.
 func (g *group) poll() groupState {
-	for {
-		var status syscall.WaitStatus
-		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil)
-		if pid <= 0 {
-			break
-		}
-		switch {
-		case pid == g.id && status.Stopped():
-			g.onStop(status.StopSignal())
-		case pid == g.id:
-			g.onExit(status)
-		case pid == g.watchdog.process.Pid && !status.Stopped():
-			g.watchdog.gone = true
-		}
+	for len(g.watchdog.reports) > 0 {
+		g.onStatus(g.id, (<-g.watchdog.reports).Status)
 	}
+	hasChildren := reap(g.onStatus)
 	for len(g.keys) > 0 {
 		if <-g.keys == syscall.SIGWINCH {
-			g.send(syscall.SIGWINCH)
+			g.tree.signalGroup(syscall.SIGWINCH)
 		} else {
 			refuseSuspension(syscall.Getpgrp())
 		}
 	}
 	if g.wantsTerminal && g.terminal.lend(g.id) {
 		g.wantsTerminal = false
-		g.send(syscall.SIGCONT)
+		g.tree.signalGroup(syscall.SIGCONT)
 	}
-	g.state.empty = g.state.exit != nil && syscall.Kill(-g.id, 0) == syscall.ESRCH
+	if g.state.exit != nil {
+		if g.state.empty = g.tree.groupIsEmpty() && !hasChildren; !g.state.empty && g.settle() {
+			g.state.empty = g.settle() // a process that forks and exits can slip through one snapshot
+		}
+	}
 	return g.state
+}
+
+// settle deals with what the command has left behind, and reports whether the lock may go.
+func (g *group) settle() bool {
+	if g.stop.signal == 0 && !g.tree.groupIsEmpty() {
+		return false
+	}
+	processes := g.tree.list()
+	g.terminateDeaf(processes)
+	switch {
+	case !g.tree.groupIsEmpty() || slices.ContainsFunc(processes, g.waitsFor):
+		return false
+	case g.state.exit.status == 0 && !g.state.abandoned && !g.doomed, g.watchdog.gone:
+		return true
+	case !g.state.abandoned:
+		g.state.abandoned = true // only a job that has succeeded may leave daemons
+	case !g.doomed && !slices.ContainsFunc(processes, canSignal):
+		g.doomed = true // only the watchdog can tell that nothing has slipped through
+		g.killBy(time.Now())
+	}
+	return false
+}
+
+// abandon makes the lock wait for daemons too.
+func (g *group) abandon() { g.state.abandoned = true }
+
+// onStatus takes the news of the command, the watchdog, or an orphan.
+func (g *group) onStatus(pid int, status syscall.WaitStatus) {
+	switch {
+	case pid == g.id && g.state.exit == nil && status.Stopped():
+		g.onStop(status.StopSignal())
+	case pid == g.id && g.state.exit == nil:
+		g.onExit(status)
+	case pid != g.root() || g.watchdog.gone:
+	case status.Stopped():
+		_ = g.watchdog.process.Signal(syscall.SIGCONT)
+	default:
+		g.watchdog.gone, g.tree.root = true, 0
+		for report := range g.watchdog.reports {
+			g.onStatus(g.id, report.Status)
+		}
+		if g.state.watchdogDied = status.Signaled(); status != 0 {
+			g.takeOver()
+		}
+	}
+}
+
+// takeOver kills the job of a watchdog that has left one, since nothing would if redlock died next.
+func (g *group) takeOver() {
+	g.tree.root = os.Getpid()
+	g.tree.sweep(g.onStatus)
+	if g.state.exit == nil && g.tree.groupIsEmpty() { // another process has reaped it
+		g.state.exit = &exitError{status: exitBySignal(syscall.SIGKILL)}
+	}
 }
 
 func (g *group) onStop(sig syscall.Signal) {
@@ -124,11 +178,20 @@ func refuseSuspension(processGroup int) {
 func (g *group) onExit(status syscall.WaitStatus) {
 	g.wantsTerminal = false
 	hadTerminal := g.terminal.reclaim(g.id, status.Signaled())
-	if g.state.killed = status.Signaled(); !g.state.killed {
+	if !status.Signaled() {
 		g.state.exit = &exitError{status: status.ExitStatus()}
 		return
 	}
 	g.state.exit = &exitError{status: exitBySignal(status.Signal())}
+	switch sig := status.Signal(); {
+	case g.stop.signal == sig, g.stop.signal != 0 && g.stop.signal != syscall.SIGHUP: // the others have their time
+	case !isStopSignal(sig):
+		g.abandon() // what it left behind is half of a job that crashed
+	case hadTerminal && sig != syscall.SIGTERM:
+		g.ask(sig, true) // the terminal reaches the foreground group alone
+	default:
+		g.terminate()
+	}
 	switch {
 	case status.Signal() != syscall.SIGINT:
 	case g.interrupted:

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -23,7 +24,7 @@ type group struct {
 	state groupState
 }
 
-func newGroup() (*group, error) {
+func newGroup(string) (*group, error) {
 	job, err := windows.CreateJobObject(nil, nil)
 	if err == nil {
 		var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
@@ -37,7 +38,36 @@ func newGroup() (*group, error) {
 	return &group{changed: make(chan struct{}, 1), job: job, exits: make(chan int, 1)}, nil
 }
 
-func (g *group) start(cmd *exec.Cmd) error {
+// root is the process that the job descends from.
+func (g *group) root() int { return os.Getpid() }
+
+// ancestorRuns has no watchdogs to look for.
+func ancestorRuns() []outerRun { return nil }
+
+// tieTo has nothing to find out: a run waits for every process of its job object.
+func tieTo(int) tie { return tied }
+
+// findCommand lets the user's PATH decide, even if it lists the current directory.
+func findCommand(name string) (files []string, err error) {
+	file, err := exec.LookPath(name)
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		return nil, err
+	}
+	return []string{file}, nil
+}
+
+func (g *group) start(argv, env []string, _ time.Time) error {
+	files, err := findCommand(argv[0])
+	if err == nil {
+		err = g.startInJob(&exec.Cmd{Path: files[0], Args: argv, Env: env, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr})
+	}
+	if err != nil {
+		return cannotRun(argv[0], err)
+	}
+	return nil
+}
+
+func (g *group) startInJob(cmd *exec.Cmd) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -66,6 +96,9 @@ func (g *group) forward(os.Signal) {}
 // terminate has nothing to do: Windows has no signal that asks a process to end.
 func (g *group) terminate() {}
 
+// abandon has nothing to do: a job object has no daemons.
+func (g *group) abandon() {}
+
 func (g *group) kill() { _ = windows.TerminateJobObject(g.job, exitLost) }
 
 // killBy has nothing to do: there is no watchdog.
@@ -87,7 +120,12 @@ func (g *group) poll() groupState {
 	return g.state
 }
 
-func (g *group) close() { _ = windows.CloseHandle(g.job) }
+func (g *group) close() {
+	if g.job != 0 {
+		_ = windows.CloseHandle(g.job)
+		g.job = 0
+	}
+}
 
 // interrupted is the exit after a signal to redlock itself.
 func interrupted(sig syscall.Signal) *exitError { return &exitError{status: exitBySignal(sig)} }

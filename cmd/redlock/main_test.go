@@ -124,9 +124,9 @@ func (m *machine) wantFree(key string) {
 	}
 }
 
-func (m *machine) waitForWaiter(key string) {
+func (m *machine) waitForWaiter(key string, opts ...redlock.Option) {
 	m.t.Helper()
-	client := m.client()
+	client := m.client(opts...)
 	rig.Eventually(m.t, "someone waits for "+key, func() bool {
 		status, _ := client.Inspect(m.t.Context(), key)
 		return status.Waiters > 0

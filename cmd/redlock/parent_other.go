@@ -4,5 +4,13 @@ package main
 
 import "syscall"
 
-// bindToParent has nothing to ask of this kernel: the watchdog alone notices that redlock has died.
-func bindToParent(*syscall.SysProcAttr) error { return nil }
+// These systems neither keep orphans in the watchdog's tree nor list that tree, so there the command's
+// process group is all that redlock knows of a job.
+
+func adoptOrphans() error               { return nil }
+func bindToParent(*syscall.SysProcAttr) {}
+func takeWatchdogName()                 {}
+func listProcesses() []process          { return nil }
+func readArguments(int) []string        { return nil }
+func listChildren() []int               { return nil }
+func readProcess(int) (process, bool)   { return process{}, false }

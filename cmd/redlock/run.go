@@ -1,16 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
-	"os/exec"
-	"os/signal"
 	"strconv"
-	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,13 +14,17 @@ import (
 	"github.com/redlock/redlock"
 )
 
-const defaultTTL = 10 * time.Second
+const (
+	defaultTTL  = 10 * time.Second
+	longestHold = 720 * time.Hour // that the library accepts
+)
 
 type runFlags struct {
 	*settings
-	ttl   lifetime
-	wait  duration
-	label string
+	ttl     lifetime
+	wait    duration
+	maxHold lifetime
+	label   string
 }
 
 func newRunCommand(s *settings) *cobra.Command {
@@ -34,9 +34,13 @@ func newRunCommand(s *settings) *cobra.Command {
 		Short: "Run a command while holding a lock",
 		Long: `Run a command while holding a lock, as flock does on one machine.
 
-The command runs without a shell, with REDLOCK_KEY and REDLOCK_FENCE set. The
-lock is renewed for as long as any process of its group runs. If renewal keeps
-failing, the group gets TERM and then KILL before the lock can pass to another.
+The command starts as a shell would start it, with REDLOCK_KEY and REDLOCK_FENCE
+set. The lock is renewed until the command and all that it started have ended,
+except for the daemons of a command that succeeded. A signal is passed on once,
+and the job then has its time. If renewal keeps failing, the job gets TERM and
+then KILL before the lock can pass to another: on Linux every descendant, and
+elsewhere the command's process group. A run inside a run of the same lock is
+refused as busy.
 
 The exit status is the command's, or: 64 usage, 69 no quorum, 70 lock lost,
 71 system error, 75 busy, 126 cannot run the command, 127 command not found.`,
@@ -45,6 +49,9 @@ The exit status is the command's, or: 64 usage, 69 no quorum, 70 lock lost,
 
   # In the crontab of several machines: skip the job if one is running it.
   redlock run --wait 0 nightly-report -- ./report.sh
+
+  # Stop a job that hangs, so that it cannot keep the lock for ever.
+  redlock run --max-hold 1h backup -- ./backup.sh
 
   # For pipes and variables, name a shell.
   redlock run --wait 1m ledger -- sh -c './post --fence "$REDLOCK_FENCE" | tee log'`,
@@ -66,6 +73,7 @@ The exit status is the command's, or: 64 usage, 69 no quorum, 70 lock lost,
 	}
 	cmd.Flags().Var(&f.ttl, "ttl", "how long the lock outlives a crash; it does not limit the command\n(default 10s, or a shorter --max-ttl)")
 	cmd.Flags().Var(&f.wait, "wait", "give up after this long; 0 tries once (default: no limit)")
+	cmd.Flags().Var(&f.maxHold, "max-hold", "stop the command, so that it has ended when the lock is\nthis old, and exit with 70 (default: no limit)")
 	cmd.Flags().StringVar(&f.label, "label", "", "`text` that others see as the holder (default: host name and process id)")
 	return cmd
 }
@@ -76,23 +84,19 @@ func (f *runFlags) run(key string, argv []string) error {
 		return err
 	}
 	defer client.Close()
-	command, err := findCommand(argv)
-	if err != nil {
-		return err
+	if _, err := findCommand(argv[0]); err != nil { // before the wait, so that a typing error shows at once
+		return cannotRun(argv[0], err)
 	}
-	group, err := newGroup()
+	prefix := f.flags.Lookup("prefix").Value.String()
+	mark := markOf(prefix+key, f.label)
+	group, err := newGroup(mark)
 	if err != nil {
 		return err
 	}
 	defer group.close()
 
-	signals := make(chan os.Signal, 16)
-	for _, sig := range forwardedSignals {
-		if !signal.Ignored(sig) { // as under nohup, whose choice the command must inherit
-			signal.Notify(signals, sig)
-		}
-	}
-	lease, err := acquire(client, key, signals)
+	signals := catchSignals()
+	lease, err := acquire(client, prefix, key, signals)
 	if err != nil {
 		return err
 	}
@@ -102,16 +106,23 @@ func (f *runFlags) run(key string, argv []string) error {
 	if err != nil {
 		return err
 	}
-	command.Env = append(os.Environ(), "REDLOCK_KEY="+key, "REDLOCK_FENCE="+strconv.FormatInt(fence, 10))
-	if err := group.start(command); err != nil {
-		return cannotRun(argv[0], err)
+	held := append(outerRuns(), outerRun{root: group.root(), mark: mark})
+	env := append(os.Environ(), "REDLOCK_KEY="+key, "REDLOCK_FENCE="+strconv.FormatInt(fence, 10), heldAssignment(held))
+	s := newSupervisor(group, lease, f.ttl.value, f.maxHold.value)
+	if err := group.start(argv, env, s.killAt); err != nil {
+		return err
 	}
-	exit, stopped := supervise(group, lease, f.ttl.value, signals)
+	exit, cause := s.supervise(signals)
+	group.close() // first, or the watchdog might take the daemons while the release waits for a node
 	lost := lease.Release()
 	switch {
-	case stopped && lost != nil:
+	case cause == heldTooLong:
+		return &exitError{status: exitLost, reason: fmt.Errorf("the lock on %q reached --max-hold %v; stopped the command", key, f.maxHold.value)}
+	case cause == unwatched:
+		return &exitError{status: exitSystem, reason: errors.New("the watchdog was killed; stopped the command")}
+	case cause == inDanger && lost != nil:
 		return fmt.Errorf("%w; stopped the command", lost)
-	case stopped:
+	case cause == inDanger:
 		return &exitError{status: exitLost, reason: fmt.Errorf("the lock on %q was not renewed in time; stopped the command", key)}
 	case lost != nil:
 		return fmt.Errorf("%w; the command exited with %d, but may not have been alone", lost, exit.status)
@@ -138,35 +149,12 @@ func (f *runFlags) openForRun() (*redlock.Client, error) {
 	if f.wait.given {
 		opts = append(opts, redlock.WithMaxWait(f.wait.value))
 	}
-	if f.label != "" {
-		opts = append(opts, redlock.WithLabel(f.label))
+	if f.maxHold.given {
+		// The supervisor keeps the limit. This one ends the renewals for a process that KILL cannot end, and
+		// comes later because the supervisor stops a job with a third of the TTL left.
+		opts = append(opts, redlock.WithMaxHold(min(f.maxHold.value+f.ttl.value/3, longestHold)))
 	}
-	return f.open(opts...)
-}
-
-// findCommand comes before the wait for the lock, so that a typing error shows at once.
-func findCommand(argv []string) (*exec.Cmd, error) {
-	// The user's PATH decides, as in a shell, even if it lists the current directory.
-	path, err := exec.LookPath(argv[0])
-	if err != nil && !errors.Is(err, exec.ErrDot) {
-		return nil, cannotRun(argv[0], err)
-	}
-	return &exec.Cmd{Path: path, Args: argv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}, nil
-}
-
-func cannotRun(name string, err error) error {
-	for errors.Unwrap(err) != nil {
-		err = errors.Unwrap(err) // the wrappers repeat the name
-	}
-	status := exitCannotRun
-	switch {
-	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
-		status = exitNotFound
-		if strings.ContainsAny(name, " =|;") {
-			err = fmt.Errorf("%w; if it is a line for a shell, put sh -c before it", err)
-		}
-	case errors.Is(err, syscall.ENOEXEC):
-		err = fmt.Errorf("%w; a script needs a #! line", err)
-	}
-	return &exitError{status: status, reason: fmt.Errorf("cannot run %q: %w", name, err)}
+	host, _ := os.Hostname() // as in the library's default, which an inner run must be able to recognize
+	f.label = cmp.Or(f.label, fmt.Sprintf("%.200s:%d", host, os.Getpid()))
+	return f.open(append(opts, redlock.WithLabel(f.label))...)
 }

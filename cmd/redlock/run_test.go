@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redlock/redlock"
@@ -137,10 +139,8 @@ func TestRunOfWhatCannotRun(t *testing.T) {
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	m.write("data", "", 0o644)
-	m.write("bare", "echo no shell was asked for\n", 0o755)
 	m.write("orphan", "#!/no/such/interpreter\n", 0o755)
-	m.run(exitCannotRun, "run", "k", "--", "./bare").wantStdout("").wantSaid("#!")
-	m.run(exitNotFound, "run", "k", "--", "./orphan")
+	m.run(exitNotFound, "run", "k", "--", "./orphan").wantSaid("interpreter")
 	m.wantFree("k")
 
 	m.hold("k", "rival") // these need no lock to fail
@@ -338,4 +338,58 @@ func TestPrefixAppliesToAllCommands(t *testing.T) {
 	}
 	app.run(0, "release", "--force", "k")
 	m.wantFree("app:k")
+}
+
+func TestMaxHoldEndsTheJob(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	m := newMachineWithNodes(t)
+	// With this TTL, both the margins of a lost lock and its expiry would take minutes.
+	start := time.Now()
+	j := m.run(exitLost, "run", "--ttl", "1h", "--max-hold", "3s", "k", "--", "sh", "-c", stubborn).wantSaid("--max-hold 3s", "stopped the command")
+	if held := time.Since(start); held < 3*time.Second {
+		t.Errorf("killed after %v", held)
+	}
+	wantWords(t, j.stdout.String(), "got TERM")
+	wantDead(t, j.pids()...)
+	m.wantFree("k")
+}
+
+func TestMaxHoldHoldsWhileRedlockIsStopped(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	j := newMachineWithNodes(t).start("run", "--ttl", "1h", "--max-hold", "2s", "k", "--", "sh", "-c", stubborn)
+	pids := j.pids()
+	rig.Must(t, j.Pause())
+	waitDead(t, pids...)
+	rig.Must(t, j.Resume())
+	j.wantExit(exitLost).wantSaid("--max-hold")
+}
+
+func TestMaxHoldSparesAJobThatEndsInTime(t *testing.T) {
+	t.Parallel()
+	m := newMachineWithNodes(t)
+	for _, limit := range []string{"1m", "720h"} {
+		m.run(3, "run", "--ttl", "1h", "--max-hold", limit, "k", "--", "sh", "-c", "sleep 0.2; exit 3").wantSaid()
+	}
+	m.run(exitUsage, "run", "--max-hold", "0", "k", "--", "true").wantSaid("--max-hold", "from 10ms to 720h")
+}
+
+func TestCopiesOfASignalCountAsOne(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		signals := make(chan os.Signal, 4)
+		signals <- syscall.SIGUSR1
+		time.AfterFunc(echoTime/2, func() { signals <- syscall.SIGTERM })
+		time.AfterFunc(echoTime*2, func() { signals <- syscall.SIGTERM })
+		if got := withoutEchoes(syscall.SIGTERM, signals); !slices.Equal(got, []os.Signal{syscall.SIGTERM, syscall.SIGUSR1}) {
+			t.Errorf("signals = %v; want TERM and USR1", got)
+		}
+		<-signals // a later one is a signal of its own
+	})
+}
+
+func TestCommandMaySignalItsParent(t *testing.T) {
+	t.Parallel()
+	newMachineWithNodes(t).run(3, "run", "k", "--", "sh", "-c", `trap 'exit 3' USR1; kill -USR1 $PPID; `+untilTold)
 }

@@ -2,6 +2,8 @@ package main
 
 import (
 	"os"
+	"os/signal"
+	"slices"
 	"time"
 
 	"github.com/redlock/redlock"
@@ -10,40 +12,80 @@ import (
 // longestSleep bounds how late a deadline is seen after a suspend, during which timers stand still.
 const longestSleep = 100 * time.Millisecond
 
-// A supervisor keeps a command's process group inside the validity of its lease.
+// echoTime is how long a signal is held back, so that its copies count as one. timeout, for one, signals
+// its child and then its whole process group.
+const echoTime = 25 * time.Millisecond
+
+// A stopCause says why redlock stopped a job of its own accord.
+type stopCause int
+
+const (
+	notStopped stopCause = iota
+	inDanger
+	heldTooLong
+	unwatched
+)
+
+// A supervisor keeps a job inside the validity of its lease.
 //
 // A renewal is due when two thirds of the TTL are left. It may fail for another third. Then the
-// group gets TERM, and with a tenth of the TTL left it gets KILL.
+// job gets TERM, and with a tenth of the TTL left it gets KILL.
 type supervisor struct {
-	group *group
-	lease *redlock.Lease
-	ttl   time.Duration
+	group   *group
+	lease   *redlock.Lease
+	ttl     time.Duration
+	maxHold time.Duration // 0 for none
+	limit   time.Time     // when maxHold is reached
 
 	killAt time.Time // as the group was last told
 	ending bool      // TERM was sent, so killAt no longer moves
-	unsafe bool      // the group was ended for the lock's sake
+	cause  stopCause
 }
 
-// supervise returns once the whole group is gone, with the command's own result, and whether it had
-// to be stopped.
-func supervise(g *group, lease *redlock.Lease, ttl time.Duration, signals <-chan os.Signal) (exit *exitError, stopped bool) {
-	s := supervisor{group: g, lease: lease, ttl: ttl}
-	s.followLease()
-	tick := time.NewTicker(min(ttl/50, longestSleep))
+func newSupervisor(g *group, lease *redlock.Lease, ttl, maxHold time.Duration) *supervisor {
+	s := &supervisor{group: g, lease: lease, ttl: ttl, maxHold: maxHold, limit: time.Now().Add(maxHold)}
+	s.killAt = s.latestKill()
+	return s
+}
+
+// catchSignals catches those that are passed on, except any that is ignored, as under nohup, whose choice
+// the command must inherit.
+func catchSignals() <-chan os.Signal {
+	signals := make(chan os.Signal, 16)
+	for _, sig := range forwardedSignals {
+		if !signal.Ignored(sig) {
+			signal.Notify(signals, sig)
+		}
+	}
+	return signals
+}
+
+// supervise returns once the whole job is gone, with the command's own result.
+func (s *supervisor) supervise(signals <-chan os.Signal) (*exitError, stopCause) {
+	tick := time.NewTicker(min(s.ttl/50, longestSleep))
+	if s.maxHold > 0 {
+		tick.Reset(min(s.ttl/50, s.maxHold/50, longestSleep))
+	}
 	defer tick.Stop()
 
-	var lingering time.Time // since when the rest of the group has outlived the command
+	var lingering time.Time // since when the rest of the job has outlived the command
 	for told := false; ; {
-		state := g.poll()
+		state := s.group.poll()
 		if state.empty {
-			// The watchdog may have been the one that emptied it.
-			return state.exit, s.unsafe || !s.ending && passed(s.killAt)
+			switch {
+			case s.cause != notStopped:
+			case state.watchdogDied:
+				s.cause = unwatched
+			case !s.ending && passed(s.killAt): // the watchdog may have been the one that emptied it
+				s.cause = s.causeToStop()
+			}
+			return state.exit, s.cause
 		}
 		s.followLease()
 		switch {
 		case state.exit == nil || s.ending:
-		case state.killed:
-			s.end() // what it left behind is half of an interrupted job
+		case state.abandoned:
+			s.end()
 		case lingering.IsZero():
 			lingering = time.Now()
 		case !told && time.Since(lingering) > longWait:
@@ -53,27 +95,58 @@ func supervise(g *group, lease *redlock.Lease, ttl time.Duration, signals <-chan
 
 		select {
 		case sig := <-signals:
-			if state.exit == nil {
-				g.forward(sig)
-			} else {
-				s.end()
+			for _, sig := range withoutEchoes(sig, signals) {
+				s.group.forward(sig)
 			}
-		case <-g.changed:
+		case <-s.group.changed:
 		case <-tick.C:
 		}
 	}
+}
+
+// withoutEchoes returns the different signals that come within echoTime of the first.
+func withoutEchoes(first os.Signal, signals <-chan os.Signal) []os.Signal {
+	for all, over := []os.Signal{first}, time.After(echoTime); ; {
+		select {
+		case sig := <-signals:
+			if !slices.Contains(all, sig) {
+				all = append(all, sig)
+			}
+		case <-over:
+			return all
+		}
+	}
+}
+
+// latestKill is the time for KILL unless a renewal succeeds.
+func (s *supervisor) latestKill() time.Time {
+	killAt := s.lease.Until().Add(-s.ttl / 10)
+	if s.maxHold > 0 && s.limit.Before(killAt) {
+		return s.limit
+	}
+	return killAt
+}
+
+// causeToStop says whether it is time for TERM.
+func (s *supervisor) causeToStop() stopCause {
+	switch {
+	case s.maxHold > 0 && passed(s.limit.Add(-min(s.grace(), s.maxHold/10))):
+		return heldTooLong
+	case s.lease.Err() != nil || passed(s.killAt) || passed(s.lease.Until().Add(-s.ttl/3)):
+		return inDanger
+	}
+	return notStopped
 }
 
 // followLease moves the deadline on after a renewal, and enforces it.
 func (s *supervisor) followLease() {
 	if !s.ending {
 		// Once the old deadline has passed, the watchdog may have struck, and a renewal is too late.
-		killAt := s.lease.Until().Add(-s.ttl / 10)
-		if s.killAt.IsZero() || killAt.After(s.killAt) && !passed(s.killAt) {
+		if killAt := s.latestKill(); killAt.After(s.killAt) && !passed(s.killAt) {
 			s.killAt = killAt
 			s.group.killBy(killAt)
 		}
-		if s.unsafe = s.lease.Err() != nil || passed(s.killAt.Add(-s.grace())); s.unsafe {
+		if s.cause = s.causeToStop(); s.cause != notStopped {
 			s.end()
 		}
 	}
@@ -91,6 +164,7 @@ func (s *supervisor) end() {
 		return
 	}
 	s.ending = true
+	s.group.abandon()
 	if killAt := time.Now().Add(s.grace()); killAt.Before(s.killAt) && !passed(s.killAt) {
 		s.killAt = killAt
 		s.group.killBy(killAt)
@@ -112,7 +186,8 @@ func notice(text string) { go say("%s", text) }
 
 // A groupState is what has become of a command and the processes that it started.
 type groupState struct {
-	exit   *exitError // the command's, once it has ended
-	killed bool       // a signal ended it
-	empty  bool       // all the others have ended too
+	exit         *exitError // the command's, once it has ended
+	abandoned    bool       // what is left is to be ended, daemons too
+	watchdogDied bool       // which ends the job
+	empty        bool       // all the others have ended too
 }

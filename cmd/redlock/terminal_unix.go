@@ -32,11 +32,19 @@ func (t *terminal) foreground() int {
 
 func (t *terminal) isOurs() bool { return t != nil && t.foreground() == syscall.Getpgrp() }
 
-// lendAtStart starts a command in the foreground, unless it is a part of a pipeline. There a pager
-// may need the terminal, so the command gets it only when it asks.
-func (t *terminal) lendAtStart(attr *syscall.SysProcAttr) {
-	if t.isOurs() && term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) {
-		t.modes, _ = term.GetState(t.fd)
+// lendAtStart reports whether a command is to start in the foreground. In a pipeline a pager may need
+// the terminal, so there the command gets it only when it asks.
+func (t *terminal) lendAtStart() bool {
+	if !t.isOurs() || !term.IsTerminal(int(os.Stdin.Fd())) || !term.IsTerminal(int(os.Stdout.Fd())) {
+		return false
+	}
+	t.modes, _ = term.GetState(t.fd)
+	return true
+}
+
+// giveAtStart is the watchdog's part of lendAtStart.
+func (t *terminal) giveAtStart(attr *syscall.SysProcAttr) {
+	if t != nil {
 		attr.Foreground, attr.Ctty = true, t.fd
 	}
 }

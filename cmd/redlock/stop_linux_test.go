@@ -1,0 +1,123 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/redlock/redlock/internal/rig"
+)
+
+// worker prints each stop signal that it gets, and goes on until the file "done" exists or the test is over.
+const worker = `#!/bin/sh
+for signal in HUP INT TERM; do trap "echo $1 got $signal" $signal; done
+echo "$1 ready"
+while [ -e worker ] && [ ! -e done ]; do sleep 0.05; done
+echo "$1 finished"
+`
+
+// workers is a shell that dies of a signal, with a worker in its group, in another group and in another session.
+const workers = `setsid -f ./worker session; bash -c 'set -m; ./worker group &' 2>/dev/null; ./worker plain; :`
+
+// wantEachToHaveItsTime checks that each worker has had one signal, and that the lock outlasts what redlock
+// would allow between TERM and KILL.
+func (m *machine) wantEachToHaveItsTime(j *job, signal string, names ...string) {
+	m.t.Helper()
+	for _, name := range names {
+		j.stdout.await(m.t, name+" got "+signal)
+	}
+	m.run(exitBusy, "run", "--wait", "1500ms", "k", "--", "true")
+	m.write("done", "", 0o644)
+	for _, name := range names {
+		j.stdout.await(m.t, name+" finished")
+		if n := strings.Count(j.stdout.String(), name+" got "); n != 1 {
+			m.t.Errorf("%s got %d signals; want one:\n%s", name, n, &j.stdout)
+		}
+	}
+}
+
+func TestGracefulStop(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	nested := []string{"redlock", "run", "inner", "--"}
+	for name, c := range map[string]struct {
+		signal  syscall.Signal
+		toGroup bool
+		inner   []string
+	}{
+		"TERM":             {signal: syscall.SIGTERM},
+		"INT to the group": {signal: syscall.SIGINT, toGroup: true},
+		"nested":           {signal: syscall.SIGTERM, inner: nested},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m := newMachineWithNodes(t)
+			m.write("worker", worker, 0o755)
+			j := m.start(slices.Concat([]string{"run", "--ttl", "5s", "k", "--"}, c.inner, []string{"sh", "-c", workers})...)
+			j.stdout.await(t, `(?s)(ready.*){3}`)
+			target := j.cmd.Process.Pid
+			if c.toGroup {
+				target = -target
+			}
+			rig.Must(t, syscall.Kill(target, c.signal))
+			m.wantEachToHaveItsTime(j, unix.SignalName(c.signal)[3:], "plain", "group", "session")
+			j.wantExit(128 + int(c.signal))
+			m.wantFree("k")
+		})
+	}
+}
+
+func TestCtrlCReachesEachWorkerOnce(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	m := newMachineWithNodes(t)
+	m.write("worker", worker, 0o755)
+	m.write("job", `setsid -f ./worker session; env --default-signal ./worker plain & wait`, 0o644)
+	s := m.onTerminal(`redlock run --ttl 5s k -- sh job; echo went on`)
+	defer m.write("done", "", 0o644) // after a failure, a worker would keep the terminal open
+	s.answer(`(?s)(ready.*){2}`, ctrlC)
+	m.wantEachToHaveItsTime(s.job, "INT", "plain", "session")
+	s.wantInterrupted()
+}
+
+func TestSignalAfterTheCommandHasExitedIsGracefulToo(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	m := newMachineWithNodes(t)
+	m.write("worker", worker, 0o755)
+	j := m.start("run", "--ttl", "5s", "k", "--", "sh", "-c", "./worker plain &")
+	j.stdout.await(t, "ready")
+	j.stderr.await(t, "keeping the lock")
+	rig.Must(t, j.Signal(syscall.SIGTERM))
+	m.wantEachToHaveItsTime(j, "TERM", "plain")
+	j.wantExit(0)
+}
+
+func TestLossCutsAGracefulStopShort(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	m := newMachineWithNodes(t)
+	m.write("worker", worker, 0o755)
+	j := m.start("run", "--ttl", "5s", "k", "--", "sh", "-c", "./worker plain; :")
+	j.stdout.await(t, "ready")
+	rig.Must(t, j.Signal(syscall.SIGTERM))
+	j.stdout.await(t, "got TERM")
+	m.run(0, "release", "--force", "k")
+	j.wantExit(exitLost).wantStdout("plain ready\nplain got TERM\n")
+}
+
+func TestReloadLeavesTheJobAlone(t *testing.T) {
+	t.Parallel()
+	m := newMachineWithNodes(t)
+	j := m.start("run", "k", "--", "sh", "-c", `trap 'nohup sh -c "sleep 0.3; echo finished" & sleep 0.1; exit 0' HUP; `+daemon+untilTold)
+	left := j.pids()[0]
+	rig.Must(t, j.Signal(syscall.SIGHUP))
+	wantWords(t, j.wantExit(0).stdout.String(), "finished")
+	if !alive(left) {
+		t.Fatal("the daemon is dead")
+	}
+	rig.Must(t, syscall.Kill(left, syscall.SIGKILL))
+}

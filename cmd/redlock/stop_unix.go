@@ -1,0 +1,90 @@
+//go:build unix
+
+package main
+
+import (
+	"os"
+	"slices"
+	"syscall"
+)
+
+// isStopSignal reports whether a signal asks a job to end. The others mean what the command makes of them.
+func isStopSignal(sig syscall.Signal) bool {
+	return sig == syscall.SIGHUP || sig == syscall.SIGINT || sig == syscall.SIGQUIT || sig == syscall.SIGTERM
+}
+
+// A stopRequest remembers who has been asked to end, because many programs take a second signal as an
+// order to drop their work.
+type stopRequest struct {
+	signal   syscall.Signal    // the last; 0 if there was none
+	heard    map[identity]bool // the processes that got it, and did not ignore it
+	sessions map[int]bool      // of the daemons that got it, which keep the lock from then on
+}
+
+// forward passes on a signal that redlock got.
+func (g *group) forward(received os.Signal) {
+	sig := received.(syscall.Signal)
+	g.interrupted = g.interrupted || sig == syscall.SIGINT
+	if isStopSignal(sig) {
+		g.ask(sig, false)
+		return
+	}
+	g.tree.signalGroup(sig)
+	g.tree.signalGroup(syscall.SIGCONT) // a stopped process would not act on it
+}
+
+// ask sends a stop signal to each process of the job, once.
+func (g *group) ask(sig syscall.Signal, groupHasIt bool) {
+	// An inner redlock passes the signal on to its own job, and a hang-up is what a daemon has left to escape.
+	processes := slices.DeleteFunc(g.tree.list(), func(p process) bool { return p.nested || sig == syscall.SIGHUP && p.isDaemon() })
+	g.stop.signal, g.stop.heard = sig, make(map[identity]bool)
+	for _, p := range processes {
+		g.stop.heard[p.identity], g.stop.sessions[p.session] = !p.ignores(sig) || sig == syscall.SIGTERM, true
+	}
+	if !groupHasIt {
+		g.tree.signalGroup(sig)
+	}
+	g.tree.signalOthers(processes, sig)
+	g.tree.signalGroup(syscall.SIGCONT)
+	g.tree.signalOthers(processes, syscall.SIGCONT)
+}
+
+// terminate sends TERM to all that have not had it.
+func (g *group) terminate() {
+	if g.stop.signal != syscall.SIGTERM {
+		g.ask(syscall.SIGTERM, false)
+		return
+	}
+	g.terminateUnasked(g.tree.list(), func(process) bool { return true })
+}
+
+// terminateDeaf sends TERM to those that ignore the stop signal, as a script's background processes do
+// with INT. Once the command has gone, nobody else would tell them.
+func (g *group) terminateDeaf(processes []process) {
+	switch sig := g.stop.signal; {
+	case sig == 0 || sig == syscall.SIGTERM:
+	case sig == syscall.SIGHUP && g.state.exit.status == 0: // the command took it for a reload
+	case len(g.stop.heard) == 0 && len(processes) == 0: // the system does not tell who ignores what
+		g.terminate()
+	default:
+		g.terminateUnasked(processes, func(p process) bool { return p.ignores(sig) && g.waitsFor(p) })
+	}
+}
+
+// terminateUnasked sends TERM to the chosen processes, unless they or an ancestor have been asked to end.
+// The children of one that has been asked may be its clean-up.
+func (g *group) terminateUnasked(processes []process, chosen func(process) bool) {
+	spared := make(map[int]bool)
+	for _, p := range processes {
+		if spared[p.pid] = spared[p.parent] || p.nested || g.stop.heard[p.identity]; !spared[p.pid] && chosen(p) {
+			g.stop.heard[p.identity] = true
+			_ = syscall.Kill(p.pid, syscall.SIGTERM)
+			_ = syscall.Kill(p.pid, syscall.SIGCONT)
+		}
+	}
+}
+
+// waitsFor reports whether a process keeps the lock after the command has ended.
+func (g *group) waitsFor(p process) bool {
+	return !p.isDaemon() || g.stop.sessions[p.session] && canSignal(p)
+}
