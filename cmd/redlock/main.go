@@ -49,6 +49,7 @@ Exit statuses: 64 usage, 69 no quorum, 70 lock lost, 71 system error, 75 busy.`,
 		Example: `  export REDLOCK_NODES="redis-a:6379, redis-b:6379, redis-c:6379"
   redlock doctor
   redlock run nightly-report -- ./report.sh
+  redlock list
   redlock status nightly-report`,
 		Version:                    version(),
 		Args:                       cobra.ArbitraryArgs, // cobra's own complaint would quote them
@@ -60,7 +61,7 @@ Exit statuses: 64 usage, 69 no quorum, 70 lock lost, 71 system error, 75 busy.`,
 	s.addFlags(root.PersistentFlags())
 	root.SetFlagErrorFunc(explainFlagError)
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
-	root.AddCommand(newRunCommand(&s), newStatusCommand(&s), newReleaseCommand(&s), newDoctorCommand(&s))
+	root.AddCommand(newRunCommand(&s), newStatusCommand(&s), newListCommand(&s), newReleaseCommand(&s), newDoctorCommand(&s))
 
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"})

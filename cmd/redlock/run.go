@@ -23,6 +23,7 @@ type runFlags struct {
 	*settings
 	ttl     lifetime
 	wait    duration
+	minHold lifetime
 	maxHold lifetime
 	label   string
 }
@@ -47,8 +48,9 @@ The exit status is the command's, or: 64 usage, 69 no quorum, 70 lock lost,
 		Example: `  # Wait for as long as it takes.
   redlock run migrations -- ./migrate up
 
-  # In the crontab of several machines: skip the job if one is running it.
-  redlock run --wait 0 nightly-report -- ./report.sh
+  # In the crontab of several machines: skip the job if one is running it,
+  # or has started it in the last ten minutes.
+  redlock run --wait 0 --min-hold 10m nightly-report -- ./report.sh
 
   # Stop a job that hangs, so that it cannot keep the lock for ever.
   redlock run --max-hold 1h backup -- ./backup.sh
@@ -73,6 +75,7 @@ The exit status is the command's, or: 64 usage, 69 no quorum, 70 lock lost,
 	}
 	cmd.Flags().Var(&f.ttl, "ttl", "how long the lock outlives a crash; it does not limit the command\n(default 10s, or a shorter --max-ttl)")
 	cmd.Flags().Var(&f.wait, "wait", "give up after this long; 0 tries once (default: no limit)")
+	cmd.Flags().Var(&f.minHold, "min-hold", "keep the lock until it is this old, even after redlock has\nexited; for cron jobs, with --wait 0")
 	cmd.Flags().Var(&f.maxHold, "max-hold", "stop the command, so that it has ended when the lock is\nthis old, and exit with 70 (default: no limit)")
 	cmd.Flags().StringVar(&f.label, "label", "", "`text` that others see as the holder (default: host name and process id)")
 	return cmd
@@ -148,6 +151,9 @@ func (f *runFlags) openForRun() (*redlock.Client, error) {
 	opts := []redlock.Option{redlock.WithTTL(f.ttl.value), redlock.WithLogger(slog.New(&nodeWarnings{}))}
 	if f.wait.given {
 		opts = append(opts, redlock.WithMaxWait(f.wait.value))
+	}
+	if f.minHold.given {
+		opts = append(opts, redlock.WithMinHold(f.minHold.value))
 	}
 	if f.maxHold.given {
 		// The supervisor keeps the limit. This one ends the renewals for a process that KILL cannot end, and

@@ -14,14 +14,17 @@ import (
 
 func newStatusCommand(s *settings) *cobra.Command {
 	var out printer
+	var watches bool
 	cmd := &cobra.Command{
 		Use:   "status KEY",
 		Short: "Show who holds a lock, and what each node says",
 		Long: `Show who holds a lock, and what each node says. It changes nothing.
 
 The exit status is 0 whether the lock is free or held, and 69 if too few nodes
-can vote to tell.`,
+can vote to tell. With --watch it prints a line at each change until it is
+interrupted, and with --json too each line is an object.`,
 		Example: `  redlock status nightly-report
+  redlock status --watch nightly-report
   redlock status --json nightly-report | jq -r .state`,
 		Args: oneKey,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -30,6 +33,9 @@ can vote to tell.`,
 				return err
 			}
 			defer client.Close()
+			if watches {
+				return printChanges(cmd.Context(), client, args[0], out.json)
+			}
 			status, err := client.Inspect(cmd.Context(), args[0])
 			if status.Nodes == nil {
 				return err
@@ -38,6 +44,7 @@ can vote to tell.`,
 		},
 	}
 	out.addFlag(cmd)
+	cmd.Flags().BoolVar(&watches, "watch", false, "go on, and print a line when the state or the holder changes")
 	return cmd
 }
 
@@ -53,6 +60,7 @@ func withoutCauses(err error) error {
 type view struct {
 	State        redlock.State `json:"state"`
 	Label        string        `json:"label"`
+	AgeMS        int64         `json:"age_ms"`       // 0 if the holder's value does not say
 	TimeLeftMS   int64         `json:"time_left_ms"` // -1 without an expiry
 	Readers      int           `json:"readers"`
 	Permits      int           `json:"permits"`
@@ -61,7 +69,26 @@ type view struct {
 }
 
 func newView(s redlock.Status) view {
-	return view{s.State, s.Label, max(s.TimeLeft.Milliseconds(), -1), s.Readers, s.Permits, s.PermitsInUse, s.Waiters}
+	return view{s.State, s.Label, s.Age.Milliseconds(), max(s.TimeLeft.Milliseconds(), -1), s.Readers, s.Permits, s.PermitsInUse, s.Waiters}
+}
+
+func (v view) kind() string {
+	switch {
+	case v.State != redlock.StateHeld:
+		return ""
+	case v.Readers > 0:
+		return "readers"
+	case v.Permits > 0:
+		return "semaphore"
+	}
+	return "mutex"
+}
+
+func (v view) age() string {
+	if v.AgeMS == 0 {
+		return ""
+	}
+	return brief(time.Duration(v.AgeMS) * time.Millisecond)
 }
 
 func (v view) holder() string {
