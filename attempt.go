@@ -38,28 +38,6 @@ type origin struct {
 
 var errTooLate = errors.New("a majority's replies came after the validity had passed; use a longer TTL")
 
-// try makes one attempt, as a part of w. It returns the keys that it got, and an error only if the wait
-// is over. MaxWait does not cut it short. When a key has more callers than it can serve, each reaches
-// the head of the line with almost no time left, so nobody would ever finish an attempt.
-func try(w *wait, lock *lockSpec, keys []script.Key, from origin) (won []*grant, err error) {
-	a := attempt{wait: w, lock: lock, keys: keys, from: from, class: gate.Starting}
-	if w.isHolding || from.ticket != "" {
-		a.class = gate.Continuing
-	}
-	if lock.mode.Permits() > 0 {
-		won, err = a.runForAnyPermit(w.ctx)
-	} else {
-		won, err = a.run(w.ctx)
-	}
-	if err != nil {
-		if outranTTL(err) {
-			w.outruns++
-		}
-		err = w.failedIn(a.stoppedBy, err)
-	}
-	return won, err
-}
-
 // queued starts the caller's wait, and its followers', if the attempt has to wait for room.
 func (a *attempt) queued(reason error) context.Context {
 	if a.from.place != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
@@ -17,8 +18,8 @@ import (
 // It opens 16 connections to each and reads all its fence counters, so call it now and then, and not for
 // each request.
 func (c *Client) Check(ctx context.Context) (Health, error) {
-	nodes, err := ofEachNode(ctx, c, c.examine)
-	if err != nil {
+	nodes := make([]NodeHealth, len(c.dispatcher.nodes))
+	if err := c.onEachNode(ctx, func(n *node) { nodes[n.index] = c.examine(n) }); err != nil {
 		return Health{}, err
 	}
 	return assess(nodes, c.config), nil
@@ -32,15 +33,16 @@ type Stats struct {
 }
 
 // Stats returns the client's gauges. It sends each server one small request, and waits for a node timeout at most, or two
-// at a cluster's first use. If ctx ends first, or the client is closed, it returns that error with all but Voters.
+// at a cluster's first use. If ctx ends first, or the client is closed, it returns that error too, and Voters counts those that had answered.
 func (c *Client) Stats(ctx context.Context) (Stats, error) {
 	stats := Stats{Leases: int(c.keeper.open.Load()), Waiting: int(c.keeper.waiting.Load())}
-	votes, err := ofEachNode(ctx, c, c.canVote)
-	for _, can := range votes {
-		if can {
-			stats.Voters++
+	var voters atomic.Int32
+	err := c.onEachNode(ctx, func(n *node) {
+		if c.canVote(n) {
+			voters.Add(1)
 		}
-	}
+	})
+	stats.Voters = int(voters.Load())
 	return stats, err
 }
 
@@ -58,33 +60,32 @@ func (c *Client) canVote(n *node) bool {
 	})
 }
 
-// ofEachNode calls ask for all nodes at once, and returns what it says unless ctx ends or the client closes first.
-func ofEachNode[T any](ctx context.Context, c *Client, ask func(*node) T) ([]T, error) {
+// onEachNode calls ask for all nodes at once, and waits for that unless ctx ends or the client closes first.
+func (c *Client) onEachNode(ctx context.Context, ask func(*node)) error {
 	d := c.dispatcher
 	if d.beginCall() {
 		defer d.endCall()
 	}
 	if err := c.ready(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	nodes := make([]T, len(d.nodes))
-	done := make(chan struct{}, len(nodes))
-	for i, n := range d.nodes {
+	done := make(chan struct{}, len(d.nodes))
+	for _, n := range d.nodes {
 		c.workers.Go(func() {
-			nodes[i] = ask(n)
+			ask(n)
 			done <- struct{}{}
 		})
 	}
-	for range nodes {
+	for range d.nodes {
 		select {
 		case <-done:
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return ctx.Err()
 		case <-d.closing:
-			return nil, ErrClosed
+			return ErrClosed
 		}
 	}
-	return nodes, nil
+	return nil
 }
 
 func (c *Client) examine(n *node) NodeHealth {

@@ -2,14 +2,11 @@ package redlock
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/redlock/redlock/internal/script"
-	"github.com/redlock/redlock/internal/waitq"
 )
 
 // listBatch is how many keys List inspects at once, at most.
@@ -121,37 +118,5 @@ func (c *Client) scan(ctx context.Context, prefix string) (_ <-chan string, fini
 			return nil
 		}
 		return failure
-	}
-}
-
-// Watch yields the status of key at once, and again within a second whenever its state or its holders change. It asks
-// the nodes about three times a second, so it may skip a short hold.
-//
-// When too few nodes can vote, it yields [StateUnknown] with that error, once, and goes on. It ends when ctx does. If the
-// client is closed, or the key is no valid one, it ends with that error.
-func (c *Client) Watch(ctx context.Context, key string) iter.Seq2[Status, error] {
-	return func(yield func(Status, error) bool) {
-		var state State
-		var holders []string
-		for {
-			next := time.After(waitq.PollInterval)
-			found, err := c.inspect(ctx, key, forceRule)
-			status, now := c.statusOf(found)
-			if found.nodes == nil {
-				if errors.Is(err, ErrInvalid) || ctx.Err() == nil {
-					yield(status, err)
-				}
-				return
-			}
-			if slices.Sort(now); (status.State != state || !slices.Equal(now, holders)) && !yield(status, err) {
-				return
-			}
-			state, holders = status.State, now
-			select {
-			case <-next:
-			case <-ctx.Done():
-			case <-c.dispatcher.closing:
-			}
-		}
 	}
 }

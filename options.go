@@ -238,7 +238,10 @@ func WithMaxHold(d time.Duration) LockOption {
 // cron job that is quicker than its machines' clocks agree, and would otherwise run on each in turn. It must be from 10 ms to 30 days,
 // and costs the acquire a second round trip. As a client's default it leaves readers and permits alone.
 //
-// The lease is no longer for it. [Lease.Release] returns as usual, and leaves the key to expire. A holder that
+// So that one of several machines wins even with [Lock.TryAcquire], a try that may have split the nodes' votes is repeated
+// a few times, some milliseconds apart.
+//
+// The lease's validity is unchanged. [Lease.Release] returns as usual, and leaves the key to expire. A holder that
 // crashes blocks the key for d or the TTL, whichever is longer. Nodes that lose their data forget the hold.
 func WithMinHold(d time.Duration) LockOption {
 	return lockOption(func(c *lockConfig) error {

@@ -77,7 +77,7 @@ func (g *gauges) collect(ctx context.Context, o metric.Observer) error {
 			attrs := metric.WithAttributes(clientKey.String(name))
 			o.ObserveInt64(g.held, int64(stats.Leases), attrs)
 			o.ObserveInt64(g.waiting, int64(stats.Waiting), attrs)
-			if err == nil { // a 0 would tell of an outage that nobody has seen
+			if err == nil || stats.Voters > 0 { // or a 0 would tell of an outage that nobody has seen
 				o.ObserveInt64(g.voting, int64(stats.Voters), attrs)
 			}
 		})

@@ -49,7 +49,7 @@ func TestThreeSchedulersRunEachTickOnce(t *testing.T) {
 			nodes := redlocktest.New(t, 3)
 			var runs atomic.Int64
 			time.Sleep(30 * time.Minute)
-			for _, behind := range []time.Duration{0, 0, time.Minute} {
+			for _, behind := range []time.Duration{0, time.Second, time.Minute} {
 				schedule(t, locker{nodes.Client(), minHold}, slowClock{clockwork.NewRealClock(), behind}, func(err error) {
 					if err == nil {
 						runs.Add(1)

@@ -14,12 +14,11 @@ import (
 
 type locker struct {
 	client  *redlock.Client
-	minHold time.Duration // above the machines' clock skew and the wait, and below the shortest period
+	minHold time.Duration // above the machines' clock skew, and below the shortest period
 }
 
 func (l locker) Lock(ctx context.Context, job string) (gocron.Lock, error) {
-	// A short wait lets one machine win where several have split the nodes' votes.
-	lease, err := l.client.Mutex("cron:"+job, redlock.WithMinHold(l.minHold), redlock.WithMaxWait(time.Second)).Acquire(ctx)
+	lease, err := l.client.Mutex("cron:"+job, redlock.WithMinHold(l.minHold)).TryAcquire(ctx)
 	return unlocker{lease}, err
 }
 

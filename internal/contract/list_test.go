@@ -294,3 +294,19 @@ func TestStatsCountsOnlyNodesThatCanVote(t *testing.T) {
 		}
 	}
 }
+
+func TestWatchNamesNoRivalThatRollsBack(t *testing.T) {
+	t.Parallel()
+	testbed.InVirtualTime(t, 3, func(t *testing.T, b *testbed.Bed) {
+		b.Cut(0)
+		for key, c := range map[string]struct {
+			millis int
+			want   redlock.State
+		}{"rival": {10, redlock.StateFree}, "holder with the silent node": {10_000, redlock.StateHeld}} {
+			rig.RunOn(t, b.Servers[2:], "SET", key, "redlock:AAAAAAAAAAAAAAAAAAAAAA:60000:label", "PX", c.millis)
+			if first := <-sightings(b.Client().Watch(t.Context(), key)); first.State != c.want {
+				t.Errorf("for a %s, Watch yields %+v", key, first)
+			}
+		}
+	})
+}

@@ -117,3 +117,20 @@ func TestReleaseInALeastHoldFindsALoss(t *testing.T) {
 	rig.WantError(t, lease.Release(), redlock.ErrLost)
 	rig.Must(t, next.Release())
 }
+
+func TestCronJobTriesAgainAfterASplitVote(t *testing.T) {
+	t.Parallel()
+	testbed.InVirtualTime(t, 3, func(t *testing.T, b *testbed.Bed) {
+		client := b.Client()
+		rig.Must(t, testbed.TryOnce(t.Context(), client.Mutex("warm-up")))
+		for _, keys := range [][]string{{"alone"}, {"first", "second"}} {
+			rig.RunOn(t, b.Servers[:2], "SET", keys[len(keys)-1], "a rival that rolls back", "PX", 2)
+			rig.WantError(t, testbed.TryOnce(t.Context(), client.MultiMutex(keys)), redlock.ErrBusy)
+			rig.Must(t, testbed.TryOnce(t.Context(), client.MultiMutex(keys, redlock.WithMinHold(time.Minute))))
+		}
+
+		// A key that is held on every node is not waited for.
+		rig.RunOn(t, b.Servers, "SET", "held", "a holder", "PX", 1)
+		rig.WantError(t, testbed.TryOnce(t.Context(), client.Mutex("held", redlock.WithMinHold(time.Minute))), redlock.ErrBusy)
+	})
+}

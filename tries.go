@@ -2,10 +2,70 @@ package redlock
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/redlock/redlock/internal/gate"
+	"github.com/redlock/redlock/internal/script"
 )
+
+// try makes one try, which is usually one attempt, as a part of w. It returns the keys that it got, and an error only if the wait
+// is over. MaxWait does not cut it short. When a key has more callers than it can serve, each reaches
+// the head of the line with almost no time left, so nobody would ever finish an attempt.
+func try(w *wait, lock *lockSpec, keys []script.Key, from origin) (won []*grant, err error) {
+	a := attempt{wait: w, lock: lock, keys: keys, from: from, class: gate.Starting}
+	if w.isHolding || from.ticket != "" {
+		a.class = gate.Continuing
+	}
+	switch {
+	case lock.mode.Permits() > 0:
+		won, err = a.runForAnyPermit(w.ctx)
+	case lock.minHold() > 0 && w.once():
+		won, err = a.runPastSplitVotes(w.ctx)
+	default:
+		won, err = a.run(w.ctx)
+	}
+	if err != nil {
+		if outranTTL(err) {
+			w.outruns++
+		}
+		err = w.failedIn(a.stoppedBy, err)
+	}
+	return won, err
+}
+
+// maxSplitTries bounds the one try of a cron job. After a random pause, few votes are split a second time.
+const maxSplitTries = 5
+
+// runPastSplitVotes is run for a cron job. Its machines all try at one instant, and if each gave up on a split vote, none
+// would run it. So an attempt that found a node free is repeated, but not for so long that a winner's least hold could pass.
+func (a *attempt) runPastSplitVotes(ctx context.Context) ([]*grant, error) {
+	d := a.wait.dispatcher
+	mayBeSplit := func() bool {
+		return slices.ContainsFunc(a.grants, func(g *grant) bool { return g.acquiredOn.Load() != 0 })
+	}
+	for tries := 1; ; tries++ {
+		won, err := a.run(ctx)
+		pause := shortestBackOff + time.Duration(d.env.Below(int64(10*time.Millisecond+4*d.roundTrip(&a.keys[0]))))
+		next := d.now.mono().Add(pause)
+		if !errors.Is(err, ErrBusy) || !mayBeSplit() || tries == maxSplitTries || next.Sub(a.wait.start) > a.lock.minHold()/2 {
+			return won, err
+		}
+		for _, g := range won {
+			d.release(&g.token)
+		}
+		select {
+		case <-a.wait.after(next):
+			if mayBeSplit() { // now that the last nodes have answered too
+				continue
+			}
+		case <-ctx.Done():
+		case <-a.wait.closing:
+		}
+		return nil, err
+	}
+}
 
 // maxPermitTries bounds one try for a permit. Rivals pick free permits at random, so most of them
 // win each round, and only a crowd needs more than two.
