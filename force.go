@@ -2,7 +2,13 @@ package redlock
 
 import (
 	"context"
+	"encoding/json"
+	"regexp"
 	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/redlock/redlock/internal/script"
 )
@@ -10,8 +16,11 @@ import (
 // ForceRelease takes key from whoever holds it now: a writer, all readers or permit holders, or
 // another library. It returns nil once a majority has let go, and also if the key was free. It first
 // asks the nodes who holds the key, and spares whoever reaches them later. It also deletes the
-// lock's companion keys where they are damaged. If the key holds a value of another type than a string,
-// it learns that from the nodes, leaves the key alone and returns [ErrInvalid].
+// lock's companion keys where they are damaged.
+//
+// If any node has data at the key, it leaves the key alone and returns [ErrInvalid]. Data is a value of another type
+// than a string, or a string with no expiry that is plainly no lock's token, such as a JSON document. A number or
+// a short word passes for a token, since locks that are made with SETNX store those.
 //
 // The old holder learns of it at its next renewal, with [ErrLost]. Until then it believes that it
 // has the lock, and only the fence protects the store. After [ErrNoQuorum], some nodes may have let go.
@@ -29,8 +38,11 @@ func (c *Client) ForceRelease(ctx context.Context, key string) error {
 		return err
 	}
 	holders := holdersIn(found.all)
-	if slices.ContainsFunc(holders, func(h *holder) bool { return h.NotAString }) {
-		return invalid("key %s holds a value that is no lock; check the key and the prefix, or delete it by hand", quote(key))
+	for _, h := range holders {
+		if data := h.data(); data != "" {
+			return invalid("key %s holds %s, which is no lock; check the key and the prefix, and if it must go, run DEL %s on each node",
+				quote(key), data, quote(k.Lock))
+		}
 	}
 	for chunk := range slices.Chunk(holders, maxKeys) {
 		if err := c.evict(ctx, chunk); err != nil {
@@ -53,4 +65,59 @@ func (c *Client) evict(ctx context.Context, holders []*holder) error {
 		rounds[i] = c.dispatcher.newRound(op, forceRule, start, c.nodeTimeout)
 	}
 	return c.askAll(ctx, rounds...)
+}
+
+// data says what a holder is if it is plainly someone's data, and is empty if it may be a lock.
+func (h *holder) data() string {
+	if h.NotAString {
+		return "a value of another type than a string"
+	}
+	neverExpires := slices.ContainsFunc(h.left, func(left time.Duration) bool { return left < 0 })
+	if _, _, ours := script.ParseValue(h.Value); ours || !neverExpires {
+		return ""
+	}
+	if kind := kindOfData(h.Value); kind != "" {
+		return kind + " with no expiry"
+	}
+	return ""
+}
+
+// Other libraries' tokens have no common form: there are random text and bytes, numbers, dates and names, bare or
+// as PHP, Java or Python serialize them. So it is data that must be recognized.
+const (
+	longestTextToken   = 1024
+	longestBinaryToken = 128 // Java takes 82 bytes to serialize a Long
+)
+
+var (
+	// bsm/redislock puts any text of the user's after its random token.
+	startsAsToken = regexp.MustCompile(`^[\w-]{22}|^(?i:lock(ed)?|held) `)
+	markup        = regexp.MustCompile(`(?s)^<[?!a-zA-Z].*(</[\w:.-]+|/)>$`)
+	phpStructure  = regexp.MustCompile(`(?s)^(a|O:\d+:"[^"]+"):\d+:\{.*\}$`)
+	prose         = regexp.MustCompile(`^([\pL'’]{1,20}[,.:;!?]? ){4}\pL`)
+)
+
+// kindOfData is empty for a value that may be a token.
+func kindOfData(value string) string {
+	text := strings.TrimSpace(strings.TrimPrefix(value, "\uFEFF"))
+	isBinary := !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) })
+	switch {
+	case strings.IndexAny(text, "{[") == 0 && json.Valid([]byte(text)):
+		return "a JSON document"
+	case markup.MatchString(text):
+		return "an XML or HTML document"
+	case phpStructure.MatchString(text):
+		return "a PHP array or object"
+	case isBinary && strings.HasPrefix(value, "HYLL"):
+		return "a HyperLogLog"
+	case strings.HasPrefix(value, "\x1f\x8b\x08"):
+		return "compressed data"
+	case len(value) > longestTextToken, isBinary && len(value) > longestBinaryToken:
+		return "a long value"
+	case isBinary, startsAsToken.MatchString(text):
+		return ""
+	case strings.Contains(text, "\n"), prose.MatchString(text):
+		return "a text"
+	}
+	return ""
 }

@@ -19,7 +19,10 @@ func newReleaseCommand(s *settings) *cobra.Command {
 
 The holder finds out at its next renewal. Until then it goes on working, perhaps
 beside a new holder, and only the fence protects the data. The lock of a holder
-that has died needs no release: it expires after its TTL.`,
+that has died needs no release: it expires after its TTL.
+
+Another library's lock is released too. A key that plainly holds data, such as a
+hash or a JSON document with no expiry, is left alone.`,
 		Example: `  redlock release --force nightly-report`,
 		Args:    oneKey,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -3,7 +3,9 @@ package contract
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/rig"
@@ -220,8 +222,90 @@ func TestForceReleaseOfWhatIsNotOurLock(t *testing.T) {
 	rig.RunOn(t, b.Servers, "HSET", "data", "balance", 100)
 	err := client.ForceRelease(t.Context(), "data")
 	rig.WantError(t, err, redlock.ErrInvalid)
-	rig.WantMention(t, err, `"data"`, "no lock")
+	rig.WantMention(t, err, `"data"`, "no lock", "DEL")
 	b.WaitCopies("data", 3)
+}
+
+func TestForceReleaseRemovesOtherLibrariesLocksWithOrWithoutExpiry(t *testing.T) {
+	t.Parallel()
+	b := testbed.NewOf(t, 1, rig.Config{})
+	client := b.Client()
+	const uuid = "7c9e6679-7425-40de-944b-e07fc1f90ae7"
+	for maker, token := range map[string]string{
+		"redsync":                    "q83vEjRWeJCrze8SNFZ4kA==",
+		"redislock":                  "q83vEjRWeJCrze8SNFZ4-A",
+		"redislock with JSON":        "q83vEjRWeJCrze8SNFZ4-A{\n  \"job\": 7\n}",
+		"redislock with a sentence":  "qabvEjRWeJCrzeaSNFZakAthe report of the night shift",
+		"redis-py":                   "7c9e6679742540de944be07fc1f90ae7",
+		"PHP's uniqid":               "6588f2a1c3b7e",
+		"PHP's serializer":           `s:13:"6588f2a1c3b7e";`,
+		"a JSON serializer":          `"` + uuid + `"`,
+		"Java, with a thread":        uuid + ":42",
+		"ShedLock":                   "ADDED:2026-05-12T13:31:45.006Z@web-1",
+		"Java's serializer":          "\xac\xed\x00\x05t\x00$" + uuid,
+		"pickle":                     "\x80\x04\x88.",
+		"random bytes":               "{\x9f\x00\xe2\n\x11\xfe<\x80 \xc3(\x07\xaa[}",
+		"SETNX with 1":               "1",
+		"SETNX with a time":          "1767225600.123",
+		"SETNX with a date":          "Tue Dec 29 2026 16:26:10 GMT+0000 (Coordinated Universal Time)",
+		"SETNX with a word":          "locked",
+		"SETNX with nothing":         "",
+		"SETNX with a line of input": "web-1 4182\n",
+		"SETNX with a note":          "locked by the nightly report job",
+		"SETNX with a thread's name": "<Thread(worker-1, started 1403)>",
+		"SETNX with brackets":        "[web-1:4182]",
+		"this library":               script.NewValue([16]byte{}, "1000", strings.Repeat("\x00", 256)),
+	} {
+		for _, expiry := range []time.Duration{0, time.Hour} {
+			rig.Must(t, b.Servers[0].Admin.Set(t.Context(), maker, token, expiry).Err())
+			if err := client.ForceRelease(t.Context(), maker); err != nil || b.Copies(maker) != 0 {
+				t.Errorf("the lock of %s, with an expiry of %v, is still there: %v", maker, expiry, err)
+			}
+		}
+	}
+}
+
+func TestForceReleaseLeavesDataAlone(t *testing.T) {
+	t.Parallel()
+	b := testbed.NewOf(t, 3, rig.Config{})
+	client := b.Client(redlock.WithPrefix("app:"))
+	rig.RunOn(t, b.Servers[:1], "PFADD", "visitors", "secret")
+	for _, c := range []struct{ kind, value string }{
+		{"JSON", `{"balance":100,"pin":"secret"}`},
+		{"JSON", "\uFEFF[\r\n  1, 2\r\n]\r\n"},
+		{"JSON", "{}"},
+		{"XML", `<?xml version="1.0"?><account pin="secret"/>`},
+		{"HTML", "<p>secret</p>"},
+		{"PHP", `a:1:{s:3:"pin";s:6:"secret";}`},
+		{"PHP", `O:4:"User":1:{s:3:"pin";s:6:"secret";}`},
+		{"HyperLogLog", b.Servers[0].Admin.Get(t.Context(), "visitors").Val()},
+		{"compressed", "\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\x03\x03\x00\x00\x00\x00\x00\x00\x00\x00\x00"},
+		{"long", strings.Repeat("c2VjcmV0", 129)},
+		{"long", strings.Repeat("\x00\xff", 65)},
+		{"text", "id,balance\n42,100\n"},
+		{"text", "Dear customer, your new pin is secret."},
+	} {
+		rig.RunOn(t, b.Servers, "SET", "app:k", c.value)
+		err := client.ForceRelease(t.Context(), "k")
+		wantInvalid(t, err, c.kind, "no lock", `DEL "app:k"`)
+		wantNoSecret(t, err.Error())
+		rig.WantValue(t, b.Servers, "app:k", c.value)
+
+		// With an expiry it may be a lock that describes its holder.
+		rig.RunOn(t, b.Servers, "EXPIRE", "app:k", 3600)
+		rig.Must(t, client.ForceRelease(t.Context(), "k"))
+		b.WaitCopies("app:k", 0)
+	}
+}
+
+// A program's data is usually on one of the servers, and the others then grant the lock.
+func TestForceReleaseLeavesDataOnOneNodeAlone(t *testing.T) {
+	t.Parallel()
+	b := testbed.NewOf(t, 3, rig.Config{})
+	rig.RunOn(t, b.Servers[:1], "SET", "k", "[1]")
+	testbed.Acquire(t, b.Client().Mutex("k"))
+	wantInvalid(t, b.Client().ForceRelease(t.Context(), "k"), "JSON")
+	rig.WantValue(t, b.Servers[:1], "k", "[1]")
 }
 
 func TestForceReleaseWithoutAQuorumTouchesNothing(t *testing.T) {
