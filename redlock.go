@@ -62,6 +62,9 @@ func New(nodes []redis.UniversalClient, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	if config.tls != nil {
+		return nil, invalid("WithTLS is for Open, and New does not change its nodes; set TLSConfig in each node's options")
+	}
 	addrs := make([]string, len(nodes))
 	for i, rdb := range nodes {
 		if addrs[i], err = redisnode.Name(rdb, i+1); err != nil {
@@ -79,9 +82,12 @@ func New(nodes []redis.UniversalClient, opts ...Option) (*Client, error) {
 //	redis+cluster://user:password@host:port?addr=host2:port
 //	redis+sentinel://user:password@host:port/db?master_name=name&addr=host2:port
 //
-// For TLS, write rediss in place of redis. The other parameters are those of go-redis's ParseURL,
-// ParseClusterURL and ParseFailoverURL. In a Sentinel URL, the user and password before the "@" are
-// the sentinels', and the master's go in the username and password parameters.
+// For TLS, write rediss in place of redis, and see [WithTLS]. The schemes valkey and valkeys mean the same as
+// those two. The other parameters are those of go-redis's ParseURL, ParseClusterURL and ParseFailoverURL. In a
+// Sentinel URL, the user and password before the "@" are the sentinels', and the master's go in the username and
+// password parameters. Percent-encode every character of a password but ASCII letters and digits.
+//
+// Whatever cannot be an address is [ErrInvalid]. The error gives its position and not its text, which may hold a password.
 func Open(urls []string, opts ...Option) (*Client, error) {
 	config, err := newConfig(len(urls), opts)
 	if err != nil {
@@ -89,10 +95,13 @@ func Open(urls []string, opts ...Option) (*Client, error) {
 	}
 	parsed, addrs := make([]redisnode.Address, len(urls)), make([]string, len(urls))
 	for i, raw := range urls {
-		if parsed[i], err = redisnode.ParseAddress(raw, config.nodeTimeout); err != nil {
-			return nil, invalid("node %d, %s: %s", i+1, quote(redisnode.Redact(raw)), flatten(err))
+		if parsed[i], err = redisnode.ParseAddress(raw, config.nodeTimeout, config.tls); err != nil {
+			return nil, invalid("node %d: %v", i+1, err)
 		}
 		addrs[i] = parsed[i].Name
+	}
+	if config.tls != nil && !slices.ContainsFunc(parsed, func(a redisnode.Address) bool { return a.UsesTLS }) {
+		return nil, invalid("no node uses TLS, in spite of WithTLS; start their addresses with rediss://")
 	}
 	return startClient(config, addrs, func(i int, c redisnode.Config) redisnode.Node { return config.env.Connect(parsed[i], c) }), nil
 }

@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,7 +10,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlock/redlock/internal/rig"
+	"github.com/redlock/redlock/internal/rig/testbed"
 )
 
 // newerThanSupported reports whether a version is past 6.2, the oldest that the manual promises.
@@ -76,5 +80,60 @@ func TestScriptUsesOnlyWhatRedis62Has(t *testing.T) {
 	}
 	if calls, lacks := lacking(t, server, string(source)); calls == 0 || len(lacks) > 0 {
 		t.Errorf("of %d calls, Redis 6.2 lacks %q", calls, lacks)
+	}
+}
+
+// An olderRedis is a hook that has a real server refuse the script's commands as an older one does. It is a Lua
+// expression of "command" and "last", the last argument, which gives the error or false.
+type olderRedis string
+
+func (olderRedis) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (olderRedis) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (o olderRedis) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if args := cmd.Args(); cmd.Name() == "eval" { // which follows each EVALSHA, since the server never gets the real script
+			args[1] = `local real = redis
+				local redis = setmetatable({ pcall = function(command, ...)
+					local last = ({ ... })[select('#', ...)]
+					local err = ` + string(o) + `
+					return err and { err = err } or real.pcall(command, ...)
+				end }, { __index = real })
+				` + *args[1].(*string)
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func TestServerOlderThan62FailsAtOnceWithTheRemedy(t *testing.T) {
+	t.Parallel()
+	server := rig.StartServer(t, rig.Config{})
+	for _, older := range []olderRedis{
+		`(last == 'GET' or last == 'BYSCORE') and 'ERR syntax error'`, // 6.0 and 5.0
+		`command == 'SET' and '@user_script: 1: Write commands not allowed after non deterministic commands. ' ..
+			'Call redis.replicate_commands() at the start of your script in order to switch to single commands replication mode.'`, // 4.0
+	} {
+		node := newRedisClient(t, &redis.Options{Addr: server.Addr})
+		node.AddHook(older)
+		client := testbed.ClientOn(t, node)
+		wantRefusalAtOnce(t, client.Mutex("k"), "Redis 6.2 or later")
+		rig.Eventually(t, "the failed try has left no key", func() bool { return server.Admin.Exists(t.Context(), "k").Val() == 0 })
+	}
+}
+
+// Redis 5 has no HELLO, and its AUTH takes no user.
+func TestLoginToRedis5FailsAtOnceWithTheRemedy(t *testing.T) {
+	t.Parallel()
+	garbler := rig.StartGarbler(t, rig.StartServer(t, rig.Config{File: `rename-command HELLO ""`}))
+	for reply, remedy := range map[string]string{
+		"ERR wrong number of arguments for 'auth' command": "Redis 6.2 or later",
+		"ERR invalid password":                             "check the user and the password",
+		"ERR Client sent AUTH, but no password is set":     "no password is set",
+	} {
+		garbler.Garble("auth", "-"+reply+"\r\n")
+		wantRefusalAtOnce(t, testbed.Open(t, []string{"redis://app:secret@" + garbler.Addr}, testbed.Options()...).Mutex("k"), remedy)
 	}
 }

@@ -16,19 +16,19 @@ func FuzzAddress(f *testing.F) {
 		f.Add(raw)
 	}
 	f.Fuzz(func(t *testing.T, raw string) {
-		address, err := ParseAddress(raw, time.Second)
+		address, err := ParseAddress(raw, time.Second, nil)
 		if usable := address.Name != "" && address.newClient != nil; usable == (err != nil) {
 			t.Errorf("%q gives the name %q, and the error %v", raw, address.Name, err)
 		}
-		if strings.ContainsAny(Redact(raw), "\r\n\x1b") {
-			t.Errorf("%q is shown as %q", raw, Redact(raw))
+		if err != nil && strings.ContainsAny(err.Error(), "\r\n\x1b") {
+			t.Errorf("%q gives the error %q", raw, err)
 		}
 	})
 }
 
 // FuzzPassword puts any bytes in the middle of a password, escaped as they should be and as they are.
 func FuzzPassword(f *testing.F) {
-	for _, middle := range []string{"", "@", "/", "?", "#", "%", " ", ":", "/0?x=", "@host/", "://", "\n"} {
+	for _, middle := range []string{"", "@", "/", "?", "#", "%", " ", ":", "/0?x=", "@host/", "://", "\n", ",password=", "@host?x=1&", "@host?addr="} {
 		f.Add(middle)
 	}
 	const start, end = "Xq7start", "Zk9end"
@@ -36,12 +36,12 @@ func FuzzPassword(f *testing.F) {
 		password := start + middle + end
 		for _, form := range []string{"redis://%s@host:1/0", "rediss+cluster://%s@host:1", "redis+sentinel://%s@host:1?master_name=m", "unix://%s@/run/r.sock"} {
 			escaped := fmt.Sprintf(form, url.UserPassword("user", password))
-			if _, err := ParseAddress(escaped, time.Second); err != nil {
+			if _, err := ParseAddress(escaped, time.Second, nil); err != nil {
 				t.Errorf("%q is refused: %v", escaped, err)
 			}
 			for _, raw := range []string{escaped, fmt.Sprintf(form, "user:"+password)} {
-				address, err := ParseAddress(raw, time.Second)
-				if shown := fmt.Sprint(address.Name, err, Redact(raw)); strings.Contains(shown, start) || strings.Contains(shown, end) {
+				address, err := ParseAddress(raw, time.Second, nil)
+				if shown := fmt.Sprint(address.Name, err); strings.Contains(shown, start) || strings.Contains(shown, end) {
 					t.Errorf("%q shows a part of its password: %s", raw, shown)
 				}
 			}

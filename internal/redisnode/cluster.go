@@ -106,13 +106,13 @@ func (n *clusterNode) loadMap() error {
 		return nil
 	}
 	l := n.startLoading()
-	timer := time.NewTimer(n.Timeout)
+	timer := time.NewTimer(handshakePatience(n.Timeout, n.redis.Options().TLSConfig))
 	defer timer.Stop()
 	select {
 	case <-l.done:
 		return l.err
 	case <-timer.C:
-		return errNoMap
+		return suspectMixUp(errNoMap, n.redis.Options().TLSConfig)
 	}
 }
 
@@ -137,7 +137,7 @@ func (n *clusterNode) load(l *loading) {
 	case errors.Is(err, redis.ErrClosed):
 		l.err = Permanent(err)
 	case err != nil && !errors.Is(err, redis.ErrClusterTopologyUnhealthy):
-		l.err = classify(err)
+		l.err = suspectMixUp(classify(err), n.redis.Options().TLSConfig)
 	default:
 		n.hasMap.Store(true)
 	}

@@ -3,10 +3,12 @@ package redisnode
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -48,6 +50,7 @@ type conn struct {
 	timeout time.Duration
 
 	cancel context.CancelFunc
+	dialed atomic.Bool   // the dial has ended well, with any TLS handshake
 	opened chan struct{} // closed when the first calls have ended, and the rest is set
 	err    error         // of the first calls
 	isOpen bool          // Eval has seen that
@@ -72,24 +75,42 @@ func (c *conn) Eval(calls []Call, limit time.Duration) error {
 		go func() {
 			defer close(c.opened)
 			defer cancel()
-			c.err = c.open(ctx, first)
+			c.err = suspectMixUp(c.open(ctx, first), c.tlsConfig())
 		}()
 	}
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return errConnecting
-	case <-c.opened:
+	hadEnded := first == nil && isClosed(c.opened)
+	if !c.awaitOpened(handshakePatience(limit, c.tlsConfig())) {
+		if !c.dialed.Load() {
+			return suspectMixUp(errConnecting, c.tlsConfig())
+		}
+		if !c.awaitOpened(time.Until(deadline)) {
+			return errConnecting
+		}
 	}
 	switch c.isOpen = c.err == nil; {
 	case first != nil:
 		copy(calls, first)
 		return c.err
+	case c.err != nil && !hadEnded && c.tlsConfig() != nil: // another handshake would outlast the round
+		return c.err
 	case c.err != nil:
 		return fmt.Errorf("%w: %w", ErrGone, c.err) // it may have failed long ago
 	}
 	return c.Eval(calls, time.Until(deadline))
+}
+
+func (c *conn) tlsConfig() *tls.Config { return c.to.redis.Options().TLSConfig }
+
+// awaitOpened reports whether the first calls have ended within limit.
+func (c *conn) awaitOpened(limit time.Duration) bool {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case <-c.opened:
+		return true
+	case <-timer.C:
+		return isClosed(c.opened)
+	}
 }
 
 func (c *conn) open(ctx context.Context, first []Call) error {
@@ -109,7 +130,8 @@ func (c *conn) open(ctx context.Context, first []Call) error {
 	if err != nil {
 		return classify(err)
 	}
-	c.socket = &socket{Conn: raw}
+	c.dialed.Store(true)
+	c.socket = &socket{Conn: withAlerts(raw)}
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })() // only closing interrupts a read
 	return c.eval(ctx, first)
 }

@@ -24,8 +24,8 @@ func IsPermanent(err error) bool {
 	return found
 }
 
-// remedies lists what servers say when a node is set up wrongly, in the words of Redis 6.2 and
-// later and of Valkey, and what to do about it.
+// remedies lists what servers say when a node is set up wrongly, in the words of Redis
+// and of Valkey, and what to do about it.
 var remedies = []struct {
 	signs  []string
 	remedy string
@@ -37,6 +37,12 @@ var remedies = []struct {
 	{[]string{"command 'eval", "command `eval"}, "allow scripts, or if it is a sentinel give it with redis+sentinel://"},
 	{[]string{"command 'sentinel", "command `sentinel"}, "give the addresses of the sentinels, not of the servers"},
 	{[]string{"unreachable: redis: nil"}, "no sentinel knows the group; check master_name"},
+	// Redis 6.0 lacks SET's GET and ZRANGE's BYSCORE. Before that there were no users, and no writes after INFO or TIME.
+	{[]string{"syntax error (SET)", "syntax error (ZRANGE)", "arguments for 'auth'"}, "the server is too old, so upgrade it to Redis 6.2 or later"},
+	{[]string{"after non deterministic commands"}, "use Redis 6.2 or later, with lua-replicate-commands on"},
+	{[]string{"WRONGPASS", "ERR invalid password"}, "check the user and the password, and " + encodingAdvice},
+	{[]string{"NOAUTH"}, "give the password, after the colon in redis://user:password@host:port"},
+	{[]string{"running in protected mode"}, "give the server a password"},
 }
 
 // classify prepares an error of go-redis or of the script for users' eyes, and marks it if it is permanent.
@@ -50,13 +56,16 @@ func classify(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		return errors.New(strings.Replace(text, context.DeadlineExceeded.Error(), "timed out", 1))
 	}
+	if remedy := tlsRemedy(err); remedy != "" {
+		return permanentError{fmt.Errorf("%w; %s", err, remedy)}
+	}
 	for _, r := range remedies {
 		if containsAny(text, r.signs...) {
 			return permanentError{fmt.Errorf("%w; %s", err, r.remedy)}
 		}
 	}
 	if _, damaged := errors.AsType[script.DamagedError](err); damaged || unknownCommand || redis.IsAuthError(err) ||
-		containsAny(text, "without any password configured", "DB index is out of range", "not allowed in cluster mode") {
+		containsAny(text, "without any password configured", "but no password is set", "DB index is out of range", "not allowed in cluster mode") {
 		return permanentError{err}
 	}
 	return err

@@ -190,13 +190,16 @@ func Name(rdb redis.UniversalClient, position int) (string, error) {
 	return "", errors.New("is nil or empty; make it with redis.NewClient")
 }
 
-// refuseURLs refuses a URL in place of an address. It could never connect, and every error would
-// quote its password.
+// refuseURLs refuses a URL or a connection string in place of an address. It could never connect, and
+// every error would quote its password.
 func refuseURLs(addrs ...string) error {
 	for _, addr := range addrs {
 		isSocket := strings.HasPrefix(addr, "/") || strings.HasPrefix(addr, "@")
 		if strings.Contains(addr, "://") || strings.Contains(addr, "@") && !isSocket {
 			return errors.New("has a URL where go-redis wants host:port; use Open, or redis.ParseURL")
+		}
+		if strings.Contains(strings.ToLower(addr), "password=") {
+			return errors.New("has a password where go-redis wants host:port; give that as its Password")
 		}
 	}
 	return nil

@@ -31,9 +31,11 @@ type inquiry struct {
 	runID string // set before done; empty if the client could not tell
 }
 
-func (i *inquiry) isDone() bool {
+func (i *inquiry) isDone() bool { return isClosed(i.done) }
+
+func isClosed(done <-chan struct{}) bool {
 	select {
-	case <-i.done:
+	case <-done:
 		return true
 	default:
 		return false
