@@ -24,12 +24,22 @@ func say(format string, args ...any) {
 }
 
 // inFlags rewords the library's advice, which names its Go options.
-var inFlags = strings.NewReplacer("WithoutQuarantine", "--no-quarantine", "WithMaxTTL", "--max-ttl").Replace
+var inFlags = strings.NewReplacer(
+	"WithoutQuarantine", "--no-quarantine", "WithMaxTTL", "--max-ttl", "WithNodeTimeout", "--node-timeout",
+	"RootCAs in WithTLS or TLSConfig", "--cacert", "Certificates in WithTLS or TLSConfig", "--cert and --key", "WithTLS", "--cacert or --cert",
+).Replace
 
-var urlPassword = regexp.MustCompile(`(?i)((?:redis|unix)[a-z+]*://)\S*(@)|([?&]password=)[^\s"]*`)
+var urlPassword = regexp.MustCompile(`(?i)((?:redis|valkey|unix)[a-z+]*://)\S*(@)|([?&,;]password=)[^\s"]*`)
 
 // hidePasswords is for a node's URL that was given in the place of a key or a command.
-func hidePasswords(text string) string { return urlPassword.ReplaceAllString(text, "$1$3...$2") }
+func hidePasswords(text string) string {
+	const example = " redis://user:password@host:port" // of the library's advice
+	parts := strings.Split(text, example)
+	for i, part := range parts {
+		parts[i] = urlPassword.ReplaceAllString(part, "$1$3...$2")
+	}
+	return strings.Join(parts, example)
+}
 
 // escape writes as Go escapes all that a terminal could act on or hide.
 func escape(text string) string {

@@ -25,11 +25,7 @@ func mention(word string) string {
 
 func explainFlagError(cmd *cobra.Command, err error) error {
 	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-		why := bad.Unwrap()
-		if bad.GetFlag().Value.Type() == "bool" {
-			why = errNotBool
-		}
-		return usageError("bad value %s for --%s: %w", mention(bad.GetValue()), bad.GetFlag().Name, why)
+		return badValue(bad.GetFlag(), "--"+bad.GetFlag().Name, bad.GetValue(), bad.Unwrap())
 	}
 	if missing, ok := errors.AsType[*pflag.ValueRequiredError](err); ok {
 		return usageError("--%s needs a value", missing.GetFlag().Name)
@@ -48,6 +44,17 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	return usageError("unknown flag %s", mention(name))
 }
 
+// badValue explains why a flag has refused a value. source is the flag's name, or its variable's.
+func badValue(flag *pflag.Flag, source, value string, why error) error {
+	if stray := strayIn(value); stray != nil {
+		return usageError("%s %w", source, stray)
+	}
+	if flag.Value.Type() == "bool" {
+		why = errors.New("write true or false")
+	}
+	return usageError("bad value %s for %s: %w", mention(value), source, why)
+}
+
 func noArguments(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return usageError("%s takes no arguments", cmd.Name())
@@ -61,8 +68,6 @@ func oneKey(cmd *cobra.Command, args []string) error {
 	}
 	return nil
 }
-
-var errNotBool = errors.New("write true or false")
 
 // A duration is a flag's value that knows whether it was given.
 type duration struct {
@@ -103,4 +108,28 @@ func (l *lifetime) Set(text string) error {
 		return errors.New("it must be from 10ms to 720h")
 	}
 	return nil
+}
+
+// A timeout is a duration in the library's range for a node timeout.
+type timeout struct{ duration }
+
+func (t *timeout) Set(text string) error {
+	if err := t.duration.Set(text); err != nil {
+		return err
+	}
+	if t.value < time.Millisecond || t.value > 720*time.Hour {
+		return errors.New("it must be from 1ms to 720h")
+	}
+	return nil
+}
+
+// A cleanText is a flag's value that has no stray characters.
+type cleanText string
+
+func (c *cleanText) Type() string   { return "string" }
+func (c *cleanText) String() string { return string(*c) }
+
+func (c *cleanText) Set(text string) error {
+	*c = cleanText(text)
+	return strayIn(text)
 }
