@@ -13,12 +13,11 @@ import (
 	"github.com/redlock/redlock/internal/rig"
 )
 
-func (j *job) wantNoSecret() *job {
+func (j *job) wantNoSecret() {
 	j.t.Helper()
 	if output := j.stdout.String() + j.stderr.String(); strings.Contains(output, "secret") {
 		j.t.Fatalf("%q: a password shows in:\n%s", j.cmd.Args[1:], output)
 	}
-	return j
 }
 
 func TestListInAnotherNotationIsRefusedByPosition(t *testing.T) {
