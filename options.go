@@ -334,7 +334,11 @@ func WithoutQuarantine() Option {
 
 // WithTLS sets up the connections to the TLS addresses given to [Open]: a private authority, say, or a client
 // certificate. The config is copied. Unless it has a ServerName, each server's certificate is checked against the
-// name that the server was reached by. The clients given to [New] have a TLSConfig of their own.
+// name that the server is reached by. One that is known only by its IP address, as shards often are, may have a
+// certificate for the first host of its node's URL instead.
+//
+// So that nothing goes in the clear by mistake, it is [ErrInvalid] if no address uses TLS, if one is a bare
+// host:port, and with [New], whose clients each have a TLSConfig.
 func WithTLS(tlsConfig *tls.Config) Option {
 	return clientOption(func(c *config) error {
 		if tlsConfig == nil {

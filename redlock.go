@@ -142,13 +142,38 @@ func startClient(config *config, addrs []string, connect func(int, redisnode.Con
 
 // Close ends open leases and waits with [ErrClosed], sends the releases that are pending, and stops
 // every goroutine. The keys of leases still open are left to expire, because their work may still
-// be running. Calling it again does nothing. (While a node is down, go-redis has a goroutine of its
+// be running; [Client.Shutdown] waits for them. Calling it again does nothing. (While a node is down, go-redis has a goroutine of its
 // own that may take another second to end.)
 func (c *Client) Close() error {
 	if c == nil { // a deferred Close after an Open that failed
 		return nil
 	}
 	return c.close()
+}
+
+// Shutdown closes the client once its holders have finished, as a service should when it is told to stop. From the call on,
+// waits end and acquires are refused with [ErrClosed], except under a lease of this client that is still open. Open
+// leases are renewed until they are released or detached, and then it does what [Client.Close] does.
+//
+// If ctx ends first, the leases that are left end with ErrClosed, their keys are left to expire, and Shutdown returns the
+// context's error. Closing may take a node timeout or two beyond that, while a node hangs.
+func (c *Client) Shutdown(ctx context.Context) error {
+	switch {
+	case ctx == nil:
+		return errNilContext
+	case c == nil:
+		return nil
+	}
+	drained := c.keeper.drain()
+	select {
+	case <-drained:
+	case <-ctx.Done():
+	}
+	if isClosed(drained) {
+		return c.Close()
+	}
+	_ = c.Close() // the leases matter more
+	return ctx.Err()
 }
 
 // ready says why an operator's call cannot begin.
@@ -233,7 +258,7 @@ func (c *Client) newKey(name string) (script.Key, error) {
 //
 // If ctx carries a lease on a key, from the same client, Acquire re-enters it with no I/O and the
 // same fence. A lease lends an exclusive key or a permit to one nested lease at a time, so siblings
-// wait for each other. If that lease is lost, so is this call, with [ErrLost].
+// wait for each other. They do not wait for the lender: see [WithoutReentry]. If that lease is lost, so is this call, with [ErrLost].
 func (l *Lock) Acquire(ctx context.Context) (*Lease, error) { return l.acquire(ctx, false) }
 
 // TryAcquire is [Lock.Acquire] with one try. It does not jump the line. In a client that

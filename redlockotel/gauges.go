@@ -18,7 +18,7 @@ import (
 // redlock.client. It must be 1 to 128 bytes of UTF-8, and be used by no other open client of the provider.
 //
 // A collection asks the clients of one call at the same time, and waits for them no longer than Stats does, or than half
-// of the time to its deadline. A client that has not heard its nodes by then lacks redlock.nodes.voting. A closed
+// of the time to its deadline. A client that has heard no node by then lacks redlock.nodes.voting. A closed
 // client has no gauges. Neither is an error of the collection.
 func RegisterGauges(meters metric.MeterProvider, clients map[string]*redlock.Client) (metric.Registration, error) {
 	if meters == nil {

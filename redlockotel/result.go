@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
@@ -66,8 +65,6 @@ func errorTypeOf(err error) string {
 		return "server"
 	case errors.Is(err, redlock.ErrInvalid):
 		return "invalid"
-	case strings.Contains(err.Error(), "timed out"): // while connecting, for which the library has no type
-		return "timeout"
 	}
 	return semconv.ErrorTypeOther.Value.AsString()
 }

@@ -42,8 +42,9 @@ func newRootCommand() *cobra.Command {
 		Long: `Lock across machines, on a majority of independent Redis masters.
 
 Give the nodes with --node or in REDLOCK_NODES, as host:port or as redis://,
-rediss://, unix://, redis+cluster:// or redis+sentinel:// URLs. Put passwords in
-the variable: other users of a machine can read a command line.
+rediss:// (TLS), unix://, redis+cluster:// or redis+sentinel:// URLs. valkey://
+and valkeys:// work too. Put passwords in the variable: other users of a machine
+can read a command line. Percent-encode all of a password but letters and digits.
 
 Exit statuses: 64 usage, 69 no quorum, 70 lock lost, 71 system error, 75 busy.`,
 		Example: `  export REDLOCK_NODES="redis-a:6379, redis-b:6379, redis-c:6379"

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -82,6 +83,9 @@ The exit status is the command's, or: 64 usage, 69 no quorum, 70 lock lost,
 }
 
 func (f *runFlags) run(key string, argv []string) error {
+	if strings.HasSuffix(key, "\r") { // from a file with Windows line ends, and so another lock than on other machines
+		return usageError("KEY %w", invisibleIn("\r"))
+	}
 	client, err := f.openForRun()
 	if err != nil {
 		return err
@@ -90,7 +94,7 @@ func (f *runFlags) run(key string, argv []string) error {
 	if _, err := findCommand(argv[0]); err != nil { // before the wait, so that a typing error shows at once
 		return cannotRun(argv[0], err)
 	}
-	prefix := f.flags.Lookup("prefix").Value.String()
+	prefix := string(f.prefix)
 	mark := markOf(prefix+key, f.label)
 	group, err := newGroup(mark)
 	if err != nil {

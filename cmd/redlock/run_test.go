@@ -393,3 +393,8 @@ func TestCommandMaySignalItsParent(t *testing.T) {
 	t.Parallel()
 	newMachineWithNodes(t).run(3, "run", "k", "--", "sh", "-c", `trap 'exit 3' USR1; kill -USR1 $PPID; `+untilTold)
 }
+
+func TestKeyFromAWindowsFileIsRefused(t *testing.T) {
+	t.Parallel()
+	newMachineWithNodes(t).run(exitUsage, "run", "report\r", "--", "echo", "ran").wantStdout("").wantSaid("KEY", "carriage return")
+}

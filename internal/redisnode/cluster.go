@@ -98,7 +98,7 @@ func (n *clusterNode) Servers() (servers []Server, _ error) {
 	return servers, nil
 }
 
-var errNoMap = errors.New("timed out while loading the map of its slots; the attempt goes on")
+var errNoMap = timeoutError("timed out while loading the map of its slots; the attempt goes on")
 
 // loadMap sees that go-redis has a map of the slots, and waits a node timeout for that.
 func (n *clusterNode) loadMap() error {

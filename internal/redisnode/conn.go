@@ -33,7 +33,7 @@ type Conn interface {
 }
 
 var (
-	errConnecting = errors.New("timed out while connecting; the attempt goes on")
+	errConnecting = timeoutError("timed out while connecting; the attempt goes on")
 	errBroken     = errors.New("broke the connection")
 	// ErrGone means that a connection turned out to be closed before anything was sent.
 	ErrGone = errors.New("has closed the connection")

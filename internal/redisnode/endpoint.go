@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
 // An endpoint is a server, and the client whose settings and hooks apply to it.
@@ -24,6 +25,9 @@ func (e endpoint) options(timeout time.Duration) *redis.Options {
 		ConnMaxIdleTime: o.ConnMaxIdleTime, ConnMaxLifetime: o.ConnMaxLifetime, ConnMaxLifetimeJitter: o.ConnMaxLifetimeJitter,
 
 		Protocol: 2, DisableIdentity: true, // for the shortest handshake
+		// With these on, making a client looks the host up in DNS, outside any timeout of ours.
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+
 		PoolSize: 1, PipelinePoolSize: -1, MaxRetries: -1, DialerRetries: 1,
 		ReadTimeout: timeout, ContextTimeoutEnabled: true,
 	}

@@ -15,6 +15,13 @@ type permanentError struct{ error }
 
 func (e permanentError) Unwrap() error { return e.error }
 
+// A timeoutError is a net.Error, as the timeout of a read is, but matches no error of package context.
+type timeoutError string
+
+func (e timeoutError) Error() string { return string(e) }
+func (timeoutError) Timeout() bool   { return true }
+func (timeoutError) Temporary() bool { return true }
+
 // Permanent marks a failure that no retry can mend, such as a wrong password.
 func Permanent(err error) error { return permanentError{err} }
 
@@ -54,7 +61,7 @@ func classify(err error) error {
 	}
 	// Only the caller's context may make an error match the errors of package context.
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
-		return errors.New(strings.Replace(text, context.DeadlineExceeded.Error(), "timed out", 1))
+		return timeoutError(strings.Replace(text, context.DeadlineExceeded.Error(), "timed out", 1))
 	}
 	if remedy := tlsRemedy(err); remedy != "" {
 		return permanentError{fmt.Errorf("%w; %s", err, remedy)}
