@@ -129,6 +129,9 @@ func (g *Guard) prepare(ctx context.Context, lockKeys []string, source string, k
 		}
 		claims = append(claims, claim{lockKey: key, fenceKey: g.fenceKey("", key), fence: fence})
 	}
+	if err := ctx.Err(); err != nil { // later it could not be told from a lost reply
+		return nil, fmt.Errorf("the script was not sent: %w", err)
+	}
 	if g.cluster.Load() {
 		return claims, g.moveToSlot(claims, keys)
 	}

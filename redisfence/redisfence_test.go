@@ -322,6 +322,9 @@ func TestBadArgumentsSendNothing(t *testing.T) {
 	reader := testbed.Acquire(t, client.ReadMutex("k"))
 
 	held, k := holding(t, 1, "k"), []string{"k"}
+	ended, cancel := context.WithCancel(held)
+	cancel()
+	rig.WantMention(t, s.guard.Eval(ended, k, getScript, k).Err(), "was not sent")
 	for name, c := range map[string]struct {
 		result *redis.Cmd
 		want   error
