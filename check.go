@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -38,7 +37,7 @@ func (c *Client) Stats(ctx context.Context) (Stats, error) {
 	stats := Stats{Leases: int(c.keeper.open.Load()), Waiting: int(c.keeper.waiting.Load())}
 	var voters atomic.Int32
 	err := c.onEachNode(ctx, func(n *node) {
-		if c.canVote(n) {
+		if c.whyNoVote(ctx, n) == nil {
 			voters.Add(1)
 		}
 	})
@@ -46,18 +45,24 @@ func (c *Client) Stats(ctx context.Context) (Stats, error) {
 	return stats, err
 }
 
-func (c *Client) canVote(n *node) bool {
+// whyNoVote returns nil if each server of a node answers, and is out of quarantine.
+func (c *Client) whyNoVote(ctx context.Context, n *node) error {
 	servers, err := n.redis.Servers()
+	if err != nil {
+		return err
+	}
 	rounds := make([]*round, len(servers))
 	for i, s := range servers {
 		peek := script.Op{Verb: script.Peek, Args: &script.Args{Key: new(script.NewKey(c.prefix, s.ProbeKey))}}
 		rounds[i] = c.dispatcher.newRound(peek, oneNodeRule, c.now(), c.nodeTimeout)
 	}
 	c.dispatcher.send(only(n.index), rounds...)
-	return err == nil && !slices.ContainsFunc(rounds, func(r *round) bool {
-		_, _ = c.dispatcher.await(context.Background(), r) // without a verdict there is no vote
-		return !r.voteOf(n.index).counts()
-	})
+	for _, r := range rounds {
+		if _, err := c.voteOf(ctx, n, r); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // onEachNode calls ask for all nodes at once, and waits for that unless ctx ends or the client closes first.
@@ -172,7 +177,11 @@ func (c *Client) askOne(n *node, op script.Op, t *token) (bool, error) {
 	r := d.newRound(op, oneNodeRule, c.now(), c.nodeTimeout)
 	r.token = t
 	d.send(only(n.index), r)
-	if _, err := d.await(context.Background(), r); err != nil {
+	return c.voteOf(context.Background(), n, r)
+}
+
+func (c *Client) voteOf(ctx context.Context, n *node, r *round) (bool, error) {
+	if _, err := c.dispatcher.await(ctx, r); err != nil {
 		return false, err
 	}
 	reply := r.snapshot()

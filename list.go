@@ -1,6 +1,7 @@
 package redlock
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -75,7 +76,7 @@ func isOurs(value string) bool {
 }
 
 // scan sends the names of the locks that any node has under prefix, some of them more than once, and closes the channel.
-// finish stops that, and returns an error unless a majority was read to its end. Any other majority shares a node with that one.
+// finish stops that, and returns an error unless a majority that can vote was read to its end. Any other majority shares a node with that one.
 func (c *Client) scan(ctx context.Context, prefix string) (_ <-chan string, finish func() error) {
 	d := c.dispatcher
 	ctx, cancel := context.WithCancel(ctx)
@@ -90,7 +91,8 @@ func (c *Client) scan(ctx context.Context, prefix string) (_ <-chan string, fini
 				}
 			})
 			if errs[i] == nil {
-				errs[i] = ctx.Err() // names may have been dropped
+				// Names may have been dropped, and a node in quarantine may have forgotten some.
+				errs[i] = cmp.Or(ctx.Err(), c.whyNoVote(ctx, n))
 			}
 		})
 	}

@@ -106,6 +106,12 @@ func TestListGoesByTheMajority(t *testing.T) {
 	}
 }
 
+func TestListOfNodesInQuarantineIsIncomplete(t *testing.T) {
+	t.Parallel()
+	client := testbed.Open(t, rig.Addrs(testbed.NewOf(t, 1, rig.Config{}).Servers), redlock.WithMaxTTL(time.Hour))
+	rig.WantError(t, listErr(t.Context(), client, ""), redlock.ErrNoQuorum, redlock.ErrQuarantined)
+}
+
 func TestListEndsWithItsContextOrTheClient(t *testing.T) {
 	t.Parallel()
 	client, network := testbed.NewOf(t, 1, rig.Config{}).ProxiedClient(redlock.WithNodeTimeout(time.Hour))
@@ -119,13 +125,26 @@ func TestListEndsWithItsContextOrTheClient(t *testing.T) {
 	rig.WantError(t, rig.Receive(t, listing), redlock.ErrClosed)
 }
 
-func TestListSaysThatAShardIsMissing(t *testing.T) {
+func TestListThroughAMoveAndTheLossOfAShard(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
 	cluster := rig.StartCluster(t, rig.Access{}, "--cluster-require-full-coverage", "no")
-	client, keys := siteOnCluster(t, cluster).client(), keyOnEachShard(t, cluster)
+	client, keys := siteOnCluster(t, cluster).client(redlock.WithNodeTimeout(2*time.Second)), keyOnEachShard(t, cluster)
 	testbed.Acquire(t, client.MultiMutex(keys))
-	cluster.BeginMove(t, keys[0], cluster.Masters[1]).Finish(t)
+	tagged := "{" + keys[0] + "}data"
+	rig.RunOn(t, []*rig.Server{cluster.Masters[0].Server}, "SET", tagged, "no lock")
+	move := cluster.BeginMove(t, keys[0], cluster.Masters[1])
+	for more := true; more; {
+		more = move.Step(t)
+		found := make(map[string]error)
+		for status, err := range client.List(t.Context(), "") {
+			found[status.Key] = err
+		}
+		if _, has := found[keys[0]]; !has || len(found) != 3 || found[keys[1]] != nil || found[keys[2]] != nil {
+			t.Fatalf("during a move, List yields %v; want the three locks, of which only the moving one may be unknown", found)
+		}
+	}
+	move.Finish(t)
 	wantListed(t, client, "", keys...)
 
 	cluster.Masters[2].Close()

@@ -105,29 +105,47 @@ func (c *Config) scan(ctx context.Context, server endpoint, prefix string, found
 	}
 }
 
-func (c *Config) locksAmong(ctx context.Context, rdb *redis.Client, keys []string) (locks []string, _ error) {
+// locksAmong returns the keys that are locks, and those that have just left with their slots, which may be.
+func (c *Config) locksAmong(ctx context.Context, rdb *redis.Client, keys []string) ([]string, error) {
+	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.Contains(key, script.Marker) })
+	locks, moved, err := c.sift(ctx, rdb, keys, false)
+	if err != nil || len(moved) == 0 {
+		return locks, err
+	}
+	// A shard lists the keys of a slot that it is importing, but shows them only to those who say ASKING.
+	imported, moved, err := c.sift(ctx, rdb, moved, true)
+	if err == nil && len(moved) > scanPage/4 {
+		err = errNotTheirMaster
+	}
+	return slices.Concat(locks, imported, moved), err
+}
+
+var errNotTheirMaster = errors.New("no longer serves the keys that it has, as after a failover; list again")
+
+// sift returns the keys whose values start as those of locks do, and those that the server sends elsewhere.
+func (c *Config) sift(ctx context.Context, rdb *redis.Client, keys []string, asking bool) (locks, moved []string, _ error) {
 	heads := script.LockHeads(c.Prefix)
 	longest := slices.MaxFunc(heads, func(a, b string) int { return cmp.Compare(len(a), len(b)) })
-	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.Contains(key, script.Marker) })
-	pipe := rdb.Pipeline()
-	for _, key := range keys {
-		pipe.GetRange(ctx, key, 0, int64(len(longest)-1))
+	pipe, starts := rdb.Pipeline(), make([]*redis.StringCmd, len(keys))
+	for i, key := range keys {
+		if asking {
+			pipe.Do(ctx, "asking")
+		}
+		starts[i] = pipe.GetRange(ctx, key, 0, int64(len(longest)-1))
 	}
-	cmds, err := pipe.Exec(ctx)
-	if unlessRefusal(err) != nil {
-		return nil, err
+	if _, err := pipe.Exec(ctx); unlessRefusal(err) != nil {
+		return nil, nil, err
 	}
-	for i, cmd := range cmds {
-		start, err := cmd.(*redis.StringCmd).Result()
-		switch {
-		case redis.HasErrorPrefix(err, "ASK "): // it has just left with its slot, and may be a lock
-			locks = append(locks, keys[i])
+	for i, key := range keys {
+		switch start, err := starts[i].Result(); {
 		case redis.HasErrorPrefix(err, "WRONGTYPE"), errors.Is(err, redis.Nil):
+		case err != nil && isMoving(err):
+			moved = append(moved, key)
 		case err != nil:
-			return nil, err
+			return nil, nil, err
 		case slices.ContainsFunc(heads, func(head string) bool { return strings.HasPrefix(start, head) }):
-			locks = append(locks, keys[i])
+			locks = append(locks, key)
 		}
 	}
-	return locks, nil
+	return locks, moved, nil
 }
