@@ -188,7 +188,7 @@ func (a *acquisition) resume(h *handle.Handle) error {
 	if err != nil {
 		return err
 	}
-	// A Shutdown from now on waits for this lease. One that came first leaves the handle to another process.
+	// A Shutdown from now on waits for this lease. One that came first, or a Close, leaves the handle to another process.
 	if !a.keeper.promise(a.lease) {
 		won.rollBack(0)
 		return ErrClosed
@@ -199,25 +199,26 @@ func (a *acquisition) resume(h *handle.Handle) error {
 	d := a.dispatcher
 	a.grants = won.grants
 	a.keeper.adopt(a.grants)
-	bars := make([]*round, len(a.grants))
+	spends := make([]*round, len(a.grants))
 	for i, g := range a.grants {
-		bar := script.Op{Verb: script.Force, Args: &script.Args{Key: g.Key, Value: h.Value}, Number: h.TTL.Milliseconds()}
-		bars[i] = d.newRound(bar, nil, d.now(), d.nodeTimeout)
+		spend := script.Op{Verb: script.Spend, Args: &script.Args{Key: g.Key, Value: h.Value, Millis: script.Millis(h.TTL)}}
+		spends[i] = d.newRound(spend, nil, d.now(), d.nodeTimeout)
 	}
-	d.send(d.everyNode(), bars...)
+	d.send(d.everyNode(), spends...)
 
-	least := a.lock.minHold()
-	if least == 0 {
+	if least := a.lock.minHold(); least > 0 {
+		a.keeper.holdFor(a.grants, least)
+		err = a.keeper.renewNow(context.WithoutCancel(a.ctx), a.grants)
+	} else {
 		_ = a.keeper.renewNow(a.ctx, a.grants) // the keeper tries again, and bind finds a loss
-		return a.keeper.bind(a.lease, a.grants)
 	}
-	a.keeper.holdFor(a.grants, least)
-	if err = a.keeper.renewNow(context.WithoutCancel(a.ctx), a.grants); errors.Is(err, ErrNoQuorum) {
-		return keyError(ErrLost, h.Keys[0], "was resumed, but starting its least hold failed with "+err.Error())
-	} else if err != nil {
-		return err
+	if err == nil {
+		err = a.keeper.bind(a.lease, a.grants)
 	}
-	return a.keeper.bind(a.lease, a.grants)
+	if err != nil && !errors.Is(err, ErrLost) { // as text only, or the caller would try the handle again
+		return keyError(ErrLost, h.Keys[0], "was resumed, which used up the handle, but then failed with "+err.Error())
+	}
+	return err
 }
 
 // claim tries until one attempt has every key. The pause is random, so that rivals that split the vote part.

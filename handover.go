@@ -17,7 +17,8 @@ import (
 //
 // Detach returns [ErrInvalid], and leaves the lease as it was, unless that is a lease of a Mutex or a MultiMutex which
 // neither lends a key nor has re-entered one, and has no [WithMinHold] left to run. After any other error the lease is
-// over and its keys are released. ctx may be the lease's own.
+// over and its keys are released. ctx may be the lease's own, but that has ended when Detach returns, so send the
+// handle with another.
 func (l *Lease) Detach(ctx context.Context) (handle string, err error) {
 	switch {
 	case ctx == nil:

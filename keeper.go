@@ -31,8 +31,9 @@ type keeper struct {
 	reporter   *reporter
 	kick       chan struct{}
 	// open counts the leases that were handed out, until they are lost or their release has returned. It rises only under mu.
-	open    atomic.Int64
-	waiting atomic.Int64 // calls that have yet to get their leases
+	open     atomic.Int64
+	cutShort atomic.Bool  // closing has ended a lease
+	waiting  atomic.Int64 // calls that have yet to get their leases
 
 	mu       sync.Mutex
 	schedule schedule // every grant that is not over
@@ -217,11 +218,11 @@ func (k *keeper) noteDrainedLocked() {
 	}
 }
 
-// promise counts a lease as open before it is bound, unless a Shutdown would refuse it. The caller then calls retire.
+// promise counts a lease as open before it is bound, unless the client is closed or a Shutdown would refuse it. The caller then calls retire.
 func (k *keeper) promise(l *Lease) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if l.isPromised = k.acceptsLocked(l); l.isPromised {
+	if l.isPromised = !k.closed && k.acceptsLocked(l); l.isPromised {
 		k.open.Add(1)
 	}
 	return l.isPromised
@@ -248,6 +249,9 @@ func (k *keeper) close() {
 	now := k.now()
 	for len(k.schedule) > 0 {
 		if g := k.schedule[0]; k.checkGrantLocked(g, now) {
+			if g.refs != nil {
+				k.cutShort.Store(true)
+			}
 			k.endGrantLocked(g, ErrClosed)
 		}
 	}

@@ -327,6 +327,7 @@ func (k *keeper) releaseKeys(grants []*grant) (gone error) {
 		op := g.op(script.Release, 0)
 		if left := g.leastLeft(k.now); left > 0 {
 			op = g.op(script.Lapse, left.Milliseconds())
+			g.repairedOn.Store(uint32(k.dispatcher.everyNode())) // it also retakes the key where that is free
 		}
 		rounds = append(rounds, k.dispatcher.newGiveBack(&g.token, op, releaseRule))
 	}

@@ -243,6 +243,7 @@ func WithMaxHold(d time.Duration) LockOption {
 //
 // The lease's validity is unchanged. [Lease.Release] returns as usual, and leaves the key to expire. A holder that
 // crashes blocks the key for d or the TTL, whichever is longer. Nodes that lose their data forget the hold.
+// On a key that it would re-enter, it is [ErrInvalid] unless the outermost lock has as long a hold.
 func WithMinHold(d time.Duration) LockOption {
 	return lockOption(func(c *lockConfig) error {
 		c.minHold, c.ownsMinHold = roundUp(d, time.Millisecond), true
@@ -254,7 +255,8 @@ func WithMinHold(d time.Duration) LockOption {
 // It does so whether it was given to the nested lock or to the one that holds the key. Without it, a goroutine that is
 // started with a lease's context re-enters while its parent is still at work, with the same fence.
 //
-// A function that calls another with the same key then waits for itself, for 30 s unless [WithMaxWait] says otherwise.
+// The lease's context ends at its release, so a goroutine that is to get the key afterwards needs [context.WithoutCancel].
+// A function that calls another with the same key waits for itself, for 30 s unless [WithMaxWait] says otherwise.
 func WithoutReentry() LockOption {
 	return lockOption(func(c *lockConfig) error {
 		c.reenters = false

@@ -156,7 +156,7 @@ func (c *Client) Close() error {
 // leases are renewed until they are released or detached, and then it does what [Client.Close] does.
 //
 // If ctx ends first, the leases that are left end with ErrClosed, their keys are left to expire, and Shutdown returns the
-// context's error. Closing may take a node timeout or two beyond that, while a node hangs.
+// context's error. If another call closes the client on open leases meanwhile, it returns ErrClosed. Closing may take a node timeout or two beyond that, while a node hangs.
 func (c *Client) Shutdown(ctx context.Context) error {
 	switch {
 	case ctx == nil:
@@ -164,16 +164,20 @@ func (c *Client) Shutdown(ctx context.Context) error {
 	case c == nil:
 		return nil
 	}
-	drained := c.keeper.drain()
+	wasClosed, drained := c.dispatcher.isClosed(), c.keeper.drain()
 	select {
 	case <-drained:
 	case <-ctx.Done():
 	}
-	if isClosed(drained) {
-		return c.Close()
+	isDrained := isClosed(drained)
+	switch err := c.Close(); {
+	case !isDrained:
+		return ctx.Err()
+	case !wasClosed && c.keeper.cutShort.Load():
+		return ErrClosed
+	default:
+		return err
 	}
-	_ = c.Close() // the leases matter more
-	return ctx.Err()
 }
 
 // ready says why an operator's call cannot begin.

@@ -90,6 +90,13 @@ type ref struct {
 	turn chan struct{}
 }
 
+func (r *ref) root() *ref {
+	for r.lender != nil {
+		r = r.lender
+	}
+	return r
+}
+
 // refTo returns the lease's ref to the grant of a key, if any. The lease has been handed out, so its
 // refs are fixed, in the order of its lock's keys.
 func (l *Lease) refTo(key string) *ref {
@@ -280,6 +287,9 @@ func (k *keeper) lenderLocked(l *Lease, key string) (*Lease, error) {
 		}
 		if !outer.lock.config.reenters {
 			break
+		}
+		if l.lock.config.ownsMinHold && outer.refTo(key).root().lease.lock.minHold() < l.lock.minHold() {
+			return nil, invalid("%s is already held here with a shorter least hold, or none; give WithMinHold to the outermost lock", quote(key))
 		}
 		return outer, checkNesting(key, outer.lock.mode, l.lock.mode)
 	}

@@ -254,7 +254,7 @@ func TestForceReleaseRemovesOtherLibrariesLocksWithOrWithoutExpiry(t *testing.T)
 		"SETNX with a note":          "locked by the nightly report job",
 		"SETNX with a thread's name": "<Thread(worker-1, started 1403)>",
 		"SETNX with brackets":        "[web-1:4182]",
-		"this library":               script.NewValue([16]byte{}, "1000", strings.Repeat("\x00", 256)),
+		"this library":               script.NewValue(script.Token{}, "1000", strings.Repeat("\x00", 256)),
 	} {
 		for _, expiry := range []time.Duration{0, time.Hour} {
 			rig.Must(t, b.Servers[0].Admin.Set(t.Context(), maker, token, expiry).Err())

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -261,4 +262,45 @@ func TestResumeNeedsAMajorityThatHasTheHandle(t *testing.T) {
 		rig.RunOn(t, b.Servers[:2], "DEL", "k")
 		rig.WantError(t, resumeErr(t.Context(), client, handle), redlock.ErrLost)
 	})
+}
+
+func TestHandOversLeaveOneRecord(t *testing.T) {
+	t.Parallel()
+	b := testbed.NewOf(t, 1, rig.Config{})
+	client, s := b.Client(), siteOn(b)
+	lease, sizes := testbed.Acquire(t, client.Mutex("k")), make(map[int64]bool)
+	for range 20 {
+		lease = mustResume(t, client, mustDetach(t, lease))
+		mustInspect(t, client, "k") // which follows the record
+		var size int64
+		for _, key := range s.stored() {
+			size += b.Servers[0].Admin.MemoryUsage(t.Context(), key).Val()
+		}
+		sizes[size] = true
+	}
+	if len(sizes) != 1 || sizes[0] {
+		t.Fatalf("the server keeps %v bytes for the lock; want one size throughout", sizes)
+	}
+}
+
+// Whenever Close falls, an error that invites another delivery must leave the handle good.
+func TestCloseDuringResume(t *testing.T) {
+	t.Parallel()
+	b := testbed.NewOf(t, 1, rig.Config{})
+	other := b.Client()
+	for i := range 40 {
+		handle := mustDetach(t, testbed.Acquire(t, other.Mutex(fmt.Sprint(i))))
+		client := b.Client()
+		mustInspect(t, client, "warm-up")
+		resume := rig.InBackground(func() error { return resumeErr(t.Context(), client, handle) })
+		for start := time.Now(); time.Since(start) < time.Duration(i)*40*time.Microsecond; {
+			runtime.Gosched()
+		}
+		rig.Must(t, client.Close())
+		if err := rig.Receive(t, resume); errors.Is(err, redlock.ErrClosed) {
+			mustResume(t, other, handle)
+		} else if err != nil {
+			rig.WantError(t, err, redlock.ErrLost)
+		}
+	}
 }

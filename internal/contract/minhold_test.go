@@ -122,15 +122,42 @@ func TestCronJobTriesAgainAfterASplitVote(t *testing.T) {
 	t.Parallel()
 	testbed.InVirtualTime(t, 3, func(t *testing.T, b *testbed.Bed) {
 		client := b.Client()
-		rig.Must(t, testbed.TryOnce(t.Context(), client.Mutex("warm-up")))
-		for _, keys := range [][]string{{"alone"}, {"first", "second"}} {
-			rig.RunOn(t, b.Servers[:2], "SET", keys[len(keys)-1], "a rival that rolls back", "PX", 2)
-			rig.WantError(t, testbed.TryOnce(t.Context(), client.MultiMutex(keys)), redlock.ErrBusy)
-			rig.Must(t, testbed.TryOnce(t.Context(), client.MultiMutex(keys, redlock.WithMinHold(time.Minute))))
-		}
-
 		// A key that is held on every node is not waited for.
 		rig.RunOn(t, b.Servers, "SET", "held", "a holder", "PX", 1)
 		rig.WantError(t, testbed.TryOnce(t.Context(), client.Mutex("held", redlock.WithMinHold(time.Minute))), redlock.ErrBusy)
+
+		b.Cut(0) // so that each verdict waits for both of the other nodes
+		for _, keys := range [][]string{{"alone"}, {"first", "second"}} {
+			rig.RunOn(t, b.Servers[1:2], "SET", keys[len(keys)-1], "a rival that rolls back", "PX", 2)
+			rig.WantError(t, testbed.TryOnce(t.Context(), client.MultiMutex(keys)), redlock.ErrBusy)
+			rig.Must(t, testbed.TryOnce(t.Context(), client.MultiMutex(keys, redlock.WithMinHold(time.Minute))))
+		}
+	})
+}
+
+func TestReleaseLeavesTheLeastHoldOnEveryNode(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t)
+	rig.RunOn(t, b.Servers[:1], "SET", "cron", "a rival that has yet to roll back")
+	lease := testbed.Acquire(t, b.Client().Mutex("cron", redlock.WithMinHold(time.Hour)))
+	b.WaitCopies("cron", 5)
+	mustInspect(t, b.Client(), "cron")
+	rig.RunOn(t, b.Servers[:1], "DEL", "cron")
+	rig.RunOn(t, b.Servers[1:2], "PEXPIRE", "cron", 60_000) // as if the hold had not reached it
+	rig.Must(t, lease.Release())
+	for _, s := range b.Servers {
+		rig.Eventually(t, s.Addr+" has the hold", func() bool { return s.Admin.PTTL(t.Context(), "cron").Val() > time.Hour-2*rig.Timeout })
+	}
+}
+
+func TestLeastHoldOfANestedLockIsNeverIgnored(t *testing.T) {
+	t.Parallel()
+	testbed.InVirtualTime(t, 1, func(t *testing.T, b *testbed.Bed) {
+		client, minute := b.Client(), redlock.WithMinHold(time.Minute)
+		outer := testbed.Acquire(t, client.Mutex("k", minute))
+		middle := testbed.AcquireIn(outer.Context(), t, client.MultiMutex([]string{"k", "plain"}))
+		rig.Must(t, testbed.TryOnce(middle.Context(), client.Mutex("k", minute)))
+		rig.WantError(t, testbed.TryOnce(middle.Context(), client.Mutex("k", redlock.WithMinHold(time.Hour))), redlock.ErrInvalid)
+		rig.WantError(t, testbed.TryOnce(middle.Context(), client.Mutex("plain", minute)), redlock.ErrInvalid)
 	})
 }

@@ -112,3 +112,15 @@ func TestShutdownBeginsDuringATry(t *testing.T) {
 	rig.Must(t, testbed.TryOnce(t.Context(), other.Mutex("k")))
 	mustResume(t, other, handle)
 }
+
+func TestShutdownSaysThatACloseCutItShort(t *testing.T) {
+	t.Parallel()
+	testbed.InVirtualTime(t, 1, func(t *testing.T, b *testbed.Bed) {
+		client := b.Client()
+		testbed.Acquire(t, client.Mutex("k"))
+		shutdown := rig.InBackground(func() error { return client.Shutdown(t.Context()) })
+		synctest.Wait()
+		rig.Must(t, client.Close())
+		rig.WantError(t, rig.Receive(t, shutdown), redlock.ErrClosed)
+	})
+}

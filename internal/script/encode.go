@@ -116,13 +116,24 @@ func (e *Encoder) addExclusive(op *Op) {
 	case Force, Lapse:
 		e.keys = append(e.keys, &key.barred)
 		e.args = append(e.args, &a.Value, &a.Ticket, &op.Number)
-	case Swap, Restore:
+	case Swap:
 		e.keys = append(e.keys, &key.barred)
 		e.args = append(e.args, &a.Value, &op.Other, &a.Millis)
 	case Claim:
-		e.keys = append(e.keys, &key.Fence, &key.barred)
+		e.keys = append(e.keys, &key.barred, e.resumedKey(key), &key.Fence)
 		e.args = append(e.args, &a.Value, &op.Other, &op.Number)
+	case Restore:
+		e.keys = append(e.keys, &key.barred, e.resumedKey(key))
+		e.args = append(e.args, &a.Value, &op.Other)
+	case Spend:
+		e.keys = append(e.keys, e.resumedKey(key))
+		e.args = append(e.args, &a.Value, &a.Millis)
 	}
+}
+
+// resumedKey names the record of the last handle that was resumed. Few locks have one, so a [Key] does not keep its name.
+func (e *Encoder) resumedKey(key *Key) *string {
+	return new(companion(e.prefix, key.Slot, "resumed:"+key.Name))
 }
 
 func (e *Encoder) addTicket(a *Args) {

@@ -76,10 +76,11 @@ const (
 	Renew        Verb = 'N'
 	Repair       Verb = 'P' // Number is the fence
 	Release      Verb = 'R'
-	Lapse        Verb = 'X' // a release that leaves the key to expire, in Number milliseconds at most
+	Lapse        Verb = 'X' // a release that leaves the key to expire in Number milliseconds
 	Swap         Verb = 'S' // puts the value in the place of Other, with a whole TTL
 	Claim        Verb = 'Q' // puts the value in the place of Other, and keeps its expiry; Number is the proposal
 	Restore      Verb = 'B' // undoes a Claim of Other
+	Spend        Verb = 'U' // deletes a handle's value, and records for Millis that it was resumed
 	Force        Verb = 'F' // Number is how many milliseconds the value stays barred
 	Join         Verb = 'J' // takes or keeps a place in line, for Args.Millis
 	Peek         Verb = 'K' // says what Join does, and takes no place

@@ -95,7 +95,7 @@ func (w *world) void(value, key string) {
 var verbNames = map[script.Verb]string{
 	script.Acquire: "acquire", script.WriteBack: "write back", script.Renew: "renew", script.Repair: "repair",
 	script.Release: "release", script.Force: "force", script.Join: "join", script.Leave: "leave", script.Inspect: "inspect",
-	script.Peek: "peek", script.Clean: "clean", script.Lapse: "let lapse", script.Swap: "swap", script.Claim: "claim", script.Restore: "restore",
+	script.Peek: "peek", script.Clean: "clean", script.Lapse: "let lapse", script.Swap: "swap", script.Claim: "claim", script.Restore: "restore", script.Spend: "spend",
 }
 
 func describe(op *script.Op, a *redisnode.Answer, err error) string {

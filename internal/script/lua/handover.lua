@@ -17,13 +17,18 @@ local function handle_of(value)
   return type(value) == 'string' and string.match(value, '^redlock:[^:]*%.h([^:]+)')
 end
 
+-- Whether a handle was released by force, or resumed. The keys at k are the lock, its barred set and its record.
+local function is_spent(k, handle)
+  return is_barred(KEYS[k + 1], handle) or occupant(KEYS[k + 2]) == handle
+end
+
 -- Claim: puts a try's value in the place of the handle's, whoever is in line. It replies with the fence and the key's
--- time left. The winner bars the handle's value, so until then another try's value may yet be undone.
+-- time left. Until the winner has spent the handle, another try's value may yet be undone.
 function ops.Q(_, k, a)
-  local lock, counter, barred = unpack(KEYS, k, k + 2)
+  local lock, counter = KEYS[k], KEYS[k + 3]
   local value, handle, proposal = unpack(ARGV, a, a + 2)
   local found, left = occupant(lock), call('PTTL', lock)
-  if left <= 0 or is_barred(barred, handle) then
+  if left <= 0 or is_spent(k, handle) then
     return NO
   elseif found ~= handle then
     return handle_of(found) == handle_of(value) and { 'contested' } or NO
@@ -33,16 +38,24 @@ function ops.Q(_, k, a)
   return { 'claimed', fence, left }
 end
 
--- Restore: undoes a claim. If either value is barred, nobody may have the key by it, so the key is freed.
+-- Restore: undoes a claim. If nobody may have the key by the handle any more, the key is freed.
 function ops.B(line, k, a)
   local lock, barred, value, handle = KEYS[k], KEYS[k + 1], ARGV[a], ARGV[a + 1]
   if occupant(lock) ~= value then
     return NO
-  elseif is_barred(barred, handle) or is_barred(barred, value) then
+  elseif is_spent(k, handle) or is_barred(barred, value) then
     remove(line, lock, value, '')
   else
     call('SET', lock, handle, 'KEEPTTL')
   end
+  return YES
+end
+
+-- Spend: removes what is left of a handle that was resumed. The record only spares its other copies a wait, so the next
+-- hand-over may overwrite it.
+function ops.U(line, k, a)
+  try('SET', KEYS[k + 1], ARGV[a], 'PX', ARGV[a + 1])
+  remove(line, KEYS[k], ARGV[a], '')
   return YES
 end
 

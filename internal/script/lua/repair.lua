@@ -33,18 +33,18 @@ function ops.P(_, k, a)
   return YES
 end
 
--- Lapse: the release of a lock whose least hold has yet to pass. It wakes nobody. It never lengthens the key, so a copy
--- that comes late does no harm. A barred value has no such claim.
+-- Lapse: the release of a lock whose least hold has yet to pass. It wakes nobody. A quick job ends before its renewal and
+-- repairs have reached every node, so this does their work too: the hold should outlast one node's restart.
 function ops.X(line, k, a)
   local lock, value, left = KEYS[k], ARGV[a], ARGV[a + 2]
   if is_barred(KEYS[k + 1], value) then
     remove(line, lock, value, ARGV[a + 1])
     return NO
   elseif occupant(lock) ~= value then
+    try('SET', lock, value, 'NX', 'PX', left)
     return NO
-  elseif call('PTTL', lock) > tonumber(left) then
-    call('PEXPIRE', lock, left)
   end
+  call('PEXPIRE', lock, left)
   return YES
 end
 

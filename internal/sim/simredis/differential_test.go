@@ -264,9 +264,9 @@ func (p *pair) drawOp(prefix string, args, other script.Args) *script.Op {
 	op := &script.Op{Args: &args, Number: time.Now().UnixMicro() + pick[int64](p, 0, 0, -1e9, 1e9, 1e14)}
 	op.Verb = pick(p, script.Acquire, script.Acquire, script.Acquire, script.Renew, script.Repair, script.Release, script.Release,
 		script.WriteBack, script.Force, script.Join, script.Peek, script.Leave, script.Leave, script.Inspect, script.Clean, 0,
-		script.Lapse, script.Swap, script.Claim, script.Restore)
+		script.Lapse, script.Swap, script.Claim, script.Restore, script.Spend)
 	switch op.Verb {
-	case script.WriteBack, script.Swap, script.Claim, script.Restore:
+	case script.WriteBack, script.Swap, script.Claim, script.Restore, script.Spend:
 		args.Mode, op.Other = script.Exclusive, other.Value
 	case script.Lapse:
 		args.Mode, op.Number = script.Exclusive, 90_000

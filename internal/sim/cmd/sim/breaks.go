@@ -39,7 +39,7 @@ var knownBreaks = []knownBreak{
 	{"no-replacement-check", []exact.Edit{edit("internal/uptime/uptime.go", "	if other != nil {", "	if false {")}},
 	{"no-witnesses", []exact.Edit{edit("quorum.go", "case t.yes-t.unwitnessed >= quorum:", "case t.yes >= quorum:")}},
 	{"claim-of-a-free-key", []exact.Edit{
-		edit("internal/script/lua/handover.lua", "if left <= 0 or is_barred(barred, handle) then", "if not found then\n found, left = handle, 500\n call('SET', lock, handle, 'PX', 500)\n elseif left <= 0 then"),
+		edit("internal/script/lua/handover.lua", "if left <= 0 or is_spent(k, handle) then", "if not found then\n found, left = handle, 500\n call('SET', lock, handle, 'PX', 500)\n elseif left <= 0 then"),
 	}},
 	{"swap-by-release", []exact.Edit{edit("internal/script/lua/handover.lua", "call('SET', lock, handle, 'PX', ttl)", "call('DEL', lock)")}},
 	{"full-validity-of-a-claim", []exact.Edit{edit("attempt.go", "least = min(least, claim.detail(node).TimeLeft())", "_ = node")}},
