@@ -19,8 +19,8 @@ import (
 // lock's companion keys where they are damaged.
 //
 // If any node has data at the key, it leaves the key alone and returns [ErrInvalid]. Data is a value of another type
-// than a string, or a string with no expiry that is plainly no lock's token, such as a JSON document. A number or
-// a short word passes for a token, since locks that are made with SETNX store those.
+// than a string, or a string with no expiry that is plainly no lock's token, such as a JSON document. Any string with
+// an expiry is deleted, and so is any that could be a token, such as a number or a few words.
 //
 // The old holder learns of it at its next renewal, with [ErrLost]. Until then it believes that it
 // has the lock, and only the fence protects the store. After [ErrNoQuorum], some nodes may have let go.
@@ -89,13 +89,30 @@ const (
 	longestBinaryToken = 128 // Java takes 82 bytes to serialize a Long
 )
 
+// Any text of the user's may follow a random token: 16 bytes in base64, as bsm/redislock has it, or hex digits.
 var (
-	// bsm/redislock puts any text of the user's after its random token.
-	startsAsToken = regexp.MustCompile(`^[\w-]{22}|^(?i:lock(ed)?|held) `)
-	markup        = regexp.MustCompile(`(?s)^<[?!a-zA-Z].*(</[\w:.-]+|/)>$`)
-	phpStructure  = regexp.MustCompile(`(?s)^(a|O:\d+:"[^"]+"):\d+:\{.*\}$`)
-	prose         = regexp.MustCompile(`^([\pL'’]{1,20}[,.:;!?]? ){4}\pL`)
+	startsAsToken = regexp.MustCompile(`^[\w+/-]{21}[AQgw]|^[[:xdigit:]-]{22}`)
+	startsAsName  = regexp.MustCompile(`^[a-z_]{22}`) // as hardly any random token does
 )
+
+// textForms tells what a text is, by the first form that it has. A form with no kind may be a lock's.
+var textForms = []struct {
+	kind string
+	form *regexp.Regexp
+}{
+	{"an XML or HTML document", regexp.MustCompile(`(?s)^<[?!a-zA-Z].*(</[\w:.-]+|/)>$`)},
+	{"a PHP array, object or session", regexp.MustCompile(`(?s)^(a|O:\d+:"[^"]+"):\d+:\{.*\}$|^\w+\|[abdisNO][:;].*[;}]$`)},
+	// A host and a port alone may be the holder's address.
+	{"a URL", regexp.MustCompile(`^https?://([\w.-]+\.[a-z]+/?|[^/\s]+/\S+)$`)},
+	{"a table", regexp.MustCompile(`^(.*[,;\t].*\n)+.*[,;\t].*$`)},
+	// A note on who holds a lock, or on one line, since when.
+	{"", regexp.MustCompile(`(?i)(^|\PL)(lock(s|ed|ing)?|mutex|lease|held|holder|acquired|claimed|owner|owned|host(name)?|pid|` +
+		`process(ing)?|thread|worker|job|running|progress)(\PL|$)|^\pL+ by |[锁鎖]|ロック|^.*\d:\d\d:\d\d.*$`)},
+	{"a dictionary or a list", regexp.MustCompile(`(?s)^[{\[].*['"].*[}\]]$`)},
+	// More than two words on several lines, five words of letters alone, or a sentence in a script that has no spaces.
+	{"a text", regexp.MustCompile(`\n.*\S\s+\S|\S[ \t]+\S.*\n|(^|\s)([\pL\pM'’]+[,.:;!?]?\s(.*\s)?){4}[\pL\pM'’]+[,.:;!?]?(\s|$)|` +
+		`([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}].*){8}|。`)},
+}
 
 // kindOfData is empty for a value that may be a token.
 func kindOfData(value string) string {
@@ -104,20 +121,19 @@ func kindOfData(value string) string {
 	switch {
 	case strings.IndexAny(text, "{[") == 0 && json.Valid([]byte(text)):
 		return "a JSON document"
-	case markup.MatchString(text):
-		return "an XML or HTML document"
-	case phpStructure.MatchString(text):
-		return "a PHP array or object"
 	case isBinary && strings.HasPrefix(value, "HYLL"):
 		return "a HyperLogLog"
 	case strings.HasPrefix(value, "\x1f\x8b\x08"):
 		return "compressed data"
 	case len(value) > longestTextToken, isBinary && len(value) > longestBinaryToken:
 		return "a long value"
-	case isBinary, startsAsToken.MatchString(text):
+	case isBinary, startsAsToken.MatchString(text) && !startsAsName.MatchString(text):
 		return ""
-	case strings.Contains(text, "\n"), prose.MatchString(text):
-		return "a text"
+	}
+	for _, f := range textForms {
+		if f.form.MatchString(text) {
+			return f.kind
+		}
 	}
 	return ""
 }

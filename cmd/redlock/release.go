@@ -22,7 +22,8 @@ beside a new holder, and only the fence protects the data. The lock of a holder
 that has died needs no release: it expires after its TTL.
 
 Another library's lock is released too. A key that plainly holds data, such as a
-hash or a JSON document with no expiry, is left alone.`,
+hash or a JSON document with no expiry, is left alone. Any string with an expiry
+is deleted, and so is any value that could be a token, such as a number.`,
 		Example: `  redlock release --force nightly-report`,
 		Args:    oneKey,
 		RunE: func(cmd *cobra.Command, args []string) error {
