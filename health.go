@@ -1,6 +1,7 @@
 package redlock
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -130,7 +131,8 @@ func (s *ServerHealth) findings(quarantine bool) (findings []Finding) {
 	case errors.Is(s.Err, ErrQuarantined):
 		add(SeverityWarning, flatten(s.Err), "wait, and restart no other node meanwhile")
 	case redisnode.IsPermanent(s.Err):
-		add(SeverityCritical, flatten(s.Err), "mend the node's address, credentials or ACL")
+		problem, remedy := redisnode.CutRemedy(s.Err)
+		add(SeverityCritical, flatten(errors.New(problem)), cmp.Or(remedy, "mend the node's address, credentials or ACL"))
 	default:
 		add(SeverityWarning, "it does not vote: "+flatten(s.Err), "check the server, its log and the network to it")
 	}

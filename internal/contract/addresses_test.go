@@ -60,6 +60,24 @@ func TestOpenRefusesWhatCannotBeAnAddressByItsPosition(t *testing.T) {
 		"redis+cluster://host?addr=password=secret:1":       "addr parameter 1",
 		"redis+cluster://host?addr=b:1&addr=secret:0":       "addr parameter 2",
 		"redis+sentinel://host?master_name=m&addr=b:secret": "addr parameter 1",
+
+		"rediss+sentinel://host?master_name=m?password=secret":           "master_name",
+		"redis+sentinel://host?master_name=m%26password=secret":          "master_name",
+		"redis+sentinel://host?master_name=m%2526pw%253Dsecret":          "master_name",
+		"redis+sentinel://host?master_name=m,password=secret":            "master_name",
+		"redis+sentinel://host?master_name=m+secret":                     "master_name",
+		"redis+sentinel://:p@host?master_name=m:secret@b":                "master_name",
+		"redis+sentinel://host?master_name=m&username=u?password=secret": "inside another",
+		"redis+sentinel://host?master_name=m&addr=b:1?password=secret":   "addr parameter 1",
+		"redis://host?client_name=c,Pwd=secret":                          "inside another",
+		"redis+cluster://host?addr=[::1%25lo,pw=secret]:1":               notAHost,
+		"redis://[::1%25pw=secret]:1":                                    notAHost,
+		"/tmp/x.sock;pwd=secret":                                         "socket's path",
+		"/tmp/x.sock -a secret":                                          "socket's path",
+		"/tmp/redis&a=secret":                                            "socket's path",
+		"/tmp/redis:pass=secret":                                         "socket's path",
+		"unix:///tmp/redis%3Fa=secret":                                   "socket's path",
+		"unix:///user:secret@/tmp/redis":                                 "socket's path",
 	} {
 		client, err := redlock.Open([]string{rig.FreePort(t).Addr(), bad})
 		if err == nil {
@@ -71,9 +89,11 @@ func TestOpenRefusesWhatCannotBeAnAddressByItsPosition(t *testing.T) {
 		wantNoSecret(t, err.Error())
 	}
 
-	_, err := redlock.New([]redis.UniversalClient{newRedisClient(t, &redis.Options{Addr: rig.FreePort(t).Addr() + ",password=secret"})})
-	wantInvalid(t, err, "node 1", "Password")
-	wantNoSecret(t, err.Error())
+	for _, addr := range []string{rig.FreePort(t).Addr() + ",password=secret", t.TempDir() + "/x.sock;pwd=secret"} {
+		_, err := redlock.New([]redis.UniversalClient{newRedisClient(t, &redis.Options{Addr: addr})})
+		wantInvalid(t, err, "node 1", "Password")
+		wantNoSecret(t, err.Error())
+	}
 }
 
 // As above, none of these is dialled.
@@ -82,6 +102,7 @@ func TestOpenTakesEveryKindOfHost(t *testing.T) {
 	for _, address := range []string{
 		"a", "Redis_1", "1a", "redis-0.redis.svc.invalid.:6379", "xn--mnchen-3ya.invalid", "[::1]", "[::1]:6379", "redis://[::1%25lo]:6379",
 		"/run/a=b/redis.sock", "//run/redis.sock", ":a=b@localhost", "redis://:a,b=c@localhost", "redis+cluster://a?addr=[::1]:1",
+		"/run/redis@1/my redis.sock", "redis://a?client_name=app=x,bypass=1", "redis+sentinel://a?master_name=eu:locks/1.a_b-c&password=a?password=b",
 	} {
 		client, err := redlock.Open([]string{address})
 		if client.Close(); err != nil {
@@ -126,4 +147,17 @@ func TestEveryPrintableCharacterWorksInAPassword(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestMissingPasswordOfAGroupIsAskedForInItsOwnPlace(t *testing.T) {
+	t.Parallel()
+	master := rig.StartMember(t, rig.Access{})
+	sentinel := rig.StartSentinel(t, rig.Access{}, "127.0.0.1", master)
+	url := sentinelURL("redis", "127.0.0.1", sentinel)
+	lock := func(url string) *redlock.Lock { return testbed.Open(t, []string{url}, testbed.Options()...).Mutex("k") }
+	rig.RunOn(t, []*rig.Server{master.Server}, "CONFIG", "SET", "requirepass", "secret")
+	wantRefusalAtOnce(t, lock(withUserinfo(url, ":secret")), "NOAUTH", "&password=")
+	rig.RunOn(t, []*rig.Server{sentinel.Server}, "ACL", "SETUSER", "default", ">secret")
+	wantRefusalAtOnce(t, lock(url+"&password=secret"), "NOAUTH", "the sentinels' password")
+	rig.Must(t, testbed.TryOnce(t.Context(), lock(withUserinfo(url, ":secret")+"&password=secret")))
 }

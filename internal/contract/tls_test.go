@@ -47,6 +47,16 @@ func TestWithTLSLeavesNothingInTheClearUnasked(t *testing.T) {
 	rig.Must(t, testbed.TryOnce(t.Context(), both.Mutex("k")))
 }
 
+func TestSkipVerifyDoesNotOverrideTheAuthorities(t *testing.T) {
+	t.Parallel()
+	addr, option := rig.FreePort(t).Addr(), redlock.WithTLS(&tls.Config{RootCAs: rig.NewCertificate(t).Roots})
+	for _, form := range []string{"rediss://%s?", "valkeys+cluster://%s?", "rediss+sentinel://%s?master_name=m&"} {
+		url := fmt.Sprintf(form, addr)
+		_, err := redlock.Open([]string{url + "skip_verify=false", url + "skip_verify=1"}, option)
+		wantInvalid(t, err, "node 2", "skip_verify", "RootCAs")
+	}
+}
+
 func TestWithTLSKeepsTheUsersSettings(t *testing.T) {
 	t.Parallel()
 	authority := rig.NewCertificate(t)

@@ -16,6 +16,12 @@ type Address struct {
 	Name      string // for errors and logs; it has no password
 	UsesTLS   bool
 	newClient func() redis.UniversalClient
+
+	skipsVerify bool
+}
+
+func newAddress(name string, config *tls.Config, newClient func() redis.UniversalClient) Address {
+	return Address{Name: name, UsesTLS: config != nil, newClient: newClient, skipsVerify: config != nil && config.InsecureSkipVerify}
 }
 
 // Open returns the node at a, with a go-redis client of its own. It does no I/O.
@@ -39,6 +45,8 @@ func ParseAddress(raw string, timeout time.Duration, tlsConfig *tls.Config) (Add
 		return Address{}, fmt.Errorf("%w; %s", err, encodingAdvice)
 	case err == nil && tlsConfig != nil && !strings.Contains(raw, "://") && !strings.HasPrefix(raw, "/"):
 		return Address{}, errors.New("it would be reached in the clear, in spite of WithTLS; start it with rediss://, or with redis:// if you mean that")
+	case address.skipsVerify && tlsConfig != nil && tlsConfig.RootCAs != nil && !tlsConfig.InsecureSkipVerify:
+		return Address{}, errors.New("its skip_verify would turn off the check against " + rootsOption + "; leave skip_verify out")
 	}
 	return address, err
 }
@@ -60,7 +68,7 @@ func parseAddress(raw string, timeout time.Duration, tlsConfig *tls.Config) (Add
 		}
 		limit(&o.DialTimeout, &o.ReadTimeout, &o.DialerRetries)
 		o.TLSConfig, o.Dialer = secure(o.TLSConfig, tlsConfig, o.DialTimeout)
-		return Address{o.Addr, o.TLSConfig != nil, func() redis.UniversalClient { return redis.NewClient(o) }}, nil
+		return newAddress(o.Addr, o.TLSConfig, func() redis.UniversalClient { return redis.NewClient(o) }), nil
 	case "cluster":
 		o, err := redis.ParseClusterURL(u.String())
 		if err != nil {
@@ -74,7 +82,7 @@ func parseAddress(raw string, timeout time.Duration, tlsConfig *tls.Config) (Add
 		}
 		limit(&o.DialTimeout, &o.ReadTimeout, &o.DialerRetries)
 		o.TLSConfig, o.Dialer = secure(o.TLSConfig, tlsConfig, o.DialTimeout)
-		return Address{"cluster " + o.Addrs[0], o.TLSConfig != nil, func() redis.UniversalClient { return redis.NewClusterClient(o) }}, nil
+		return newAddress("cluster "+o.Addrs[0], o.TLSConfig, func() redis.UniversalClient { return redis.NewClusterClient(o) }), nil
 	case "sentinel":
 		if u.Port() == "" {
 			u.Host += ":26379"
@@ -92,7 +100,7 @@ func parseAddress(raw string, timeout time.Duration, tlsConfig *tls.Config) (Add
 		o.TLSConfig, o.Dialer = secure(o.TLSConfig, tlsConfig, o.DialTimeout)
 		o.MaxRetries = cmp.Or(o.MaxRetries, -1) // its pauses would hide a sentinel's error behind a timeout
 		name := fmt.Sprintf("%s via %s", o.MasterName, o.SentinelAddrs[0])
-		return Address{name, o.TLSConfig != nil, func() redis.UniversalClient { return redis.NewFailoverClient(o) }}, nil
+		return newAddress(name, o.TLSConfig, func() redis.UniversalClient { return redis.NewFailoverClient(o) }), nil
 	}
 	return Address{}, errScheme
 }

@@ -3,7 +3,6 @@ package redisnode
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -31,6 +30,23 @@ func IsPermanent(err error) bool {
 	return found
 }
 
+// A remediedError is a failure, and what to do about it.
+type remediedError struct {
+	cause  error
+	remedy string
+}
+
+func (e remediedError) Error() string { return e.cause.Error() + "; " + e.remedy }
+func (e remediedError) Unwrap() error { return e.cause }
+
+// CutRemedy splits the text of err into the problem and its remedy, which is empty if none is known.
+func CutRemedy(err error) (problem, remedy string) {
+	if e, ok := errors.AsType[remediedError](err); ok {
+		return strings.Replace(err.Error(), e.Error(), e.cause.Error(), 1), e.remedy
+	}
+	return err.Error(), ""
+}
+
 // remedies lists what servers say when a node is set up wrongly, in the words of Redis
 // and of Valkey, and what to do about it.
 var remedies = []struct {
@@ -48,7 +64,8 @@ var remedies = []struct {
 	{[]string{"syntax error (SET)", "syntax error (ZRANGE)", "arguments for 'auth'"}, "the server is too old, so upgrade it to Redis 6.2 or later"},
 	{[]string{"after non deterministic commands"}, "use Redis 6.2 or later, with lua-replicate-commands on"},
 	{[]string{"WRONGPASS", "ERR invalid password"}, "check the user and the password, and " + encodingAdvice},
-	{[]string{"NOAUTH"}, "give the password, after the colon in redis://user:password@host:port"},
+	{[]string{"unreachable: NOAUTH"}, `give the sentinels' password, between a colon and an "@" before the URL's host`},
+	{[]string{"NOAUTH"}, "give the password, with &password= for the master of a Sentinel group, and otherwise as in redis://user:password@host:port"},
 	{[]string{"running in protected mode"}, "give the server a password"},
 }
 
@@ -64,11 +81,11 @@ func classify(err error) error {
 		return timeoutError(strings.Replace(text, context.DeadlineExceeded.Error(), "timed out", 1))
 	}
 	if remedy := tlsRemedy(err); remedy != "" {
-		return permanentError{fmt.Errorf("%w; %s", err, remedy)}
+		return permanentError{remediedError{err, remedy}}
 	}
 	for _, r := range remedies {
 		if containsAny(text, r.signs...) {
-			return permanentError{fmt.Errorf("%w; %s", err, r.remedy)}
+			return permanentError{remediedError{err, r.remedy}}
 		}
 	}
 	if _, damaged := errors.AsType[script.DamagedError](err); damaged || unknownCommand || redis.IsAuthError(err) ||

@@ -198,7 +198,7 @@ func refuseURLs(addrs ...string) error {
 		if strings.Contains(addr, "://") || strings.Contains(addr, "@") && !isSocket {
 			return errors.New("has a URL where go-redis wants host:port; use Open, or redis.ParseURL")
 		}
-		if strings.Contains(strings.ToLower(addr), "password=") {
+		if namesPassword.MatchString(addr) {
 			return errors.New("has a password where go-redis wants host:port; give that as its Password")
 		}
 	}
