@@ -23,13 +23,21 @@ func say(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, "redlock:", escape(hidePasswords(inFlags(text))))
 }
 
-// inFlags rewords the library's advice, which names its Go options.
-var inFlags = strings.NewReplacer(
+// inFlags rewords the library's advice for the command's settings.
+func inFlags(text string) string {
+	const wrongPassword = "check the user and the password"
+	if leftover := leftoverInPassword(os.Getenv("REDLOCK_NODES")); leftover != nil {
+		text = strings.ReplaceAll(text, wrongPassword, fmt.Sprintf("%s (in REDLOCK_NODES, %v)", wrongPassword, leftover))
+	}
+	return optionsAsFlags(text)
+}
+
+var optionsAsFlags = strings.NewReplacer(
 	"WithoutQuarantine", "--no-quarantine", "WithMaxTTL", "--max-ttl", "WithNodeTimeout", "--node-timeout",
 	"RootCAs in WithTLS or TLSConfig", "--cacert", "Certificates in WithTLS or TLSConfig", "--cert and --key", "WithTLS", "--cacert or --cert",
 ).Replace
 
-var urlPassword = regexp.MustCompile(`(?i)((?:redis|valkey|unix)[a-z+]*://)\S*(@)|([?&,;]password=)[^\s"]*`)
+var urlPassword = regexp.MustCompile(`(?i)((?:redis|valkey|unix)[a-z+]*://)\S*(@)|([?&,;](?:password|passwd|pass|pwd|auth)=)[^\s"]+`)
 
 // hidePasswords is for a node's URL that was given in the place of a key or a command.
 func hidePasswords(text string) string {

@@ -13,7 +13,7 @@ import (
 type settings struct {
 	flags        *pflag.FlagSet
 	nodes        []string
-	prefix       cleanText
+	prefix       visibleText
 	maxTTL       lifetime
 	noQuarantine bool
 	nodeTimeout  timeout
@@ -64,7 +64,7 @@ func readVariable(name string, flag *pflag.Flag) error {
 		}
 		return nil
 	}
-	if err := strayInVariable(flag.Name, value); err != nil {
+	if err := strayInVariable(flag, value); err != nil {
 		return usageError("%s %w", name, err)
 	}
 	flag.Changed = true

@@ -24,21 +24,23 @@ func TestListInAnotherNotationIsRefusedByPosition(t *testing.T) {
 	t.Parallel()
 	m, addr := newMachine(t), rig.FreePort(t).Addr()
 	for list, cause := range map[string]string{
-		"ADDR,password=secret":                             "node 2: it has name=value",
-		"ADDR,password=secret,ssl=True,abortConnect=False": "node 2: it has name=value",
-		"ADDR,ADDR,user=app,password=secret":               "node 3: it has name=value",
-		"ADDR,password=p@secret":                           "node 2 ",
-		"ADDR;password=secret":                             "such as redis://user:password@host:port",
-		"REDLOCK_NODES=redis://:secret@ADDR":               "node 1: it has name=value",
-		"ADDR -a secret":                                   "node 2: its host",
-		"127.0.0.1 6379 secret":                            "node 2: it has no host",
-		`["ADDR", "secret"]`:                               "node",
-		"- ADDR":                                           "node 1: its host",
-		"ADDR,${secret}":                                   "node 2: ",
+		"ADDR,password=secret":                                "node 2: it has name=value",
+		"ADDR,password=secret,ssl=True,abortConnect=False":    "node 2: it has name=value",
+		"ADDR,ADDR,user=app,password=secret":                  "node 3: it has name=value",
+		"ADDR,password=p@secret":                              "node 2 ",
+		"ADDR;password=secret":                                "such as redis://user:password@host:port",
+		"REDLOCK_NODES=redis://:secret@ADDR":                  "node 1: it has name=value",
+		"ADDR -a secret":                                      "node 2: its host",
+		"127.0.0.1 6379 secret":                               "node 2: it has no host",
+		`["ADDR", "secret"]`:                                  "node",
+		"- ADDR":                                              "node 1: its host",
+		"redis+sentinel://ADDR?master_name=m?password=secret": "node 1: its master_name",
+		"ADDR,/tmp/x.sock;pwd=secret":                         "node 2: its socket's path",
 	} {
 		m.with("REDLOCK_NODES="+strings.ReplaceAll(list, "ADDR", addr)).run(exitUsage, "status", "k").wantStdout("").wantSaid(cause).wantNoSecret()
 	}
 	m.with("REDLOCK_NODES="+addr).run(exitNoQuorum, "status", "valkeys://:secret@"+addr).wantNoSecret()
+	m.with("REDLOCK_NODES="+addr).run(exitNoQuorum, "status", "/tmp/x.sock;Pwd=secret").wantNoSecret()
 }
 
 func TestStrayCharactersAreRefusedByName(t *testing.T) {
@@ -46,14 +48,19 @@ func TestStrayCharactersAreRefusedByName(t *testing.T) {
 	addr := rig.FreePort(t).Addr()
 	m := newMachine(t).with("REDLOCK_NODES=" + addr)
 	strays := map[string]string{
-		"%s\r": "carriage return", "%s\n": "line feed", "%s\t": "tab", "%s ": "ends with a space", " %s": "starts with a space",
+		"%s\r": "carriage return", "%s\n": "line feed", "%s\t": "tab",
 		"%s\u00a0": "no-break space", "\ufeff%s": "byte order mark", "%s\u200e": "U+200E", "%s\xa0": "not UTF-8",
-		`"%s"`: "quote", "'%s'": "quote", "“%s”": "quote", "${APP}%s": "expanded",
 	}
 	for form, cause := range strays {
 		prefix := fmt.Sprintf(form, "app:")
 		m.with("REDLOCK_PREFIX="+prefix).run(exitUsage, "run", "k", "--", "true").wantSaid("REDLOCK_PREFIX", cause)
 		m.run(exitUsage, "status", "--prefix", prefix, "k").wantSaid("--prefix", cause)
+	}
+	for prefix, cause := range map[string]string{
+		"app: ": "ends with a space", " app:": "starts with a space", `"app:"`: "quote", "users'": "quote", "“app:”": "quote",
+		"${APP}:": "expanded", "$(app):": "expanded", "$APP:": "expanded", "app:$_env:": "expanded",
+	} {
+		m.with("REDLOCK_PREFIX="+prefix).run(exitUsage, "doctor").wantSaid("REDLOCK_PREFIX", cause, "give --prefix")
 	}
 	for _, variable := range variables[1:] { // a list of nodes may have white space
 		for form, cause := range map[string]string{"%s\r": "carriage return", `"%s"`: "quote", "%s # why": "comment"} {
@@ -64,6 +71,13 @@ func TestStrayCharactersAreRefusedByName(t *testing.T) {
 	m.run(exitUsage, "run", "--ttl", "30s\r", "k", "--", "true").wantSaid("--ttl", "carriage return")
 	for form, cause := range map[string]string{`"%s"`: "quote", "%s # the first": "comment", "%s #first": "comment", "%s // first": "comment", "%s\u200b": "zero-width"} {
 		m.with("REDLOCK_NODES="+fmt.Sprintf(form, "redis://:secret@"+addr)).run(exitUsage, "doctor").wantSaid("node", cause).wantNoSecret()
+	}
+	for list, cause := range map[string]string{
+		"${secret}": "expanded", "ADDR,$secret:6379": "expanded", "redis://:${secret}@ADDR": "expanded", "redis://:$(cat secret)@ADDR": "expanded",
+		"redis+sentinel://ADDR?master_name=$secret": "expanded", `ADDR"`: "quote", "redis+sentinel://ADDR?master_name=m'": "quote",
+		"ADDR ; secret": "comment", "ADDR ;secret": "comment", "ADDR; secret": "comment",
+	} {
+		m.with("REDLOCK_NODES="+strings.ReplaceAll(list, "ADDR", addr)).run(exitUsage, "doctor").wantSaid("node", cause).wantNoSecret()
 	}
 	for name, cause := range map[string]string{"\ufeffREDLOCK_PREFIX": "byte order mark", "REDLOCK_PREFIX ": "space", "export REDLOCK_PREFIX": "export"} {
 		m.with(name+"=app:").run(exitUsage, "doctor").wantSaid("REDLOCK_PREFIX is not set", cause)
@@ -80,8 +94,11 @@ func TestUnusualPrefixesStillWork(t *testing.T) {
 			t.Errorf("under the prefix %q, the lock is %v", prefix, state)
 		}
 	}
-	for _, prefix := range []string{"my app:", "#app;", "{zürich}/", "bob's:", "$app="} {
+	for _, prefix := range []string{"my app:", "#app;", "{zürich}/", "bob's:", "us$:"} {
 		wantHeld(m.with("REDLOCK_PREFIX="+prefix), prefix)
+	}
+	for _, prefix := range []string{"app: ", "users'", "$(x):", "$APP:"} {
+		wantHeld(m, prefix, "--prefix", prefix)
 	}
 	wantHeld(m.with("REDLOCK_PREFIX=overridden\r"), "zu\u0308rich #1:", "--prefix", "zu\u0308rich #1:")
 }
@@ -107,6 +124,23 @@ func TestEveryPrintableCharacterWorksInAPasswordOfTheList(t *testing.T) {
 	}
 }
 
+func TestPasswordThatLooksLikeALeftoverIsBlamedOnlyWhenItIsWrong(t *testing.T) {
+	t.Parallel()
+	m, forms := newMachine(t).with("REDLOCK_NO_QUARANTINE=1", "REDLOCK_NODE_TIMEOUT=10s"), rig.StartURLForms(t)
+	inUserinfo, inParameter := forms.URLs[0], forms.URLs[len(forms.URLs)-1]
+	for _, c := range []struct{ form, password, cause string }{
+		{inUserinfo, "$(secret)", "expanded"},
+		{inUserinfo, "$secret", "expanded"},
+		{inParameter, "a@${secret}", "expanded"},
+		{inParameter, "secret'", "quote"},
+	} {
+		m := m.with("REDLOCK_NODES=" + fmt.Sprintf(c.form, c.password))
+		m.run(exitNoQuorum, "run", "k", "--", "true").wantSaid("WRONGPASS", c.cause).wantNoSecret()
+		forms.SetPassword(t, c.password)
+		m.run(0, "status", "k")
+	}
+}
+
 func TestNodeTimeoutLetsADistantNodeVote(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
@@ -125,6 +159,9 @@ func TestPrivateAuthorityAndClientCertificate(t *testing.T) {
 	server, own := rig.StartMember(t, rig.Access{Certificate: &authority}, "--tls-auth-clients", "yes"), authority.Issue(t)
 	m := newMachine(t).with("REDLOCK_NODES=valkeys://"+server.PublicAddr(), "REDLOCK_NO_QUARANTINE=1", "REDLOCK_NODE_TIMEOUT=10s")
 	m.run(exitNoQuorum, "run", "k", "--", "true").wantSaid("unknown authority", "with --cacert")
+	if report := m.run(exitNoQuorum, "doctor").stdout.String(); !strings.Contains(report, "with --cacert") || strings.Contains(report, "ACL") {
+		t.Errorf("doctor does not ask for the authority alone:\n%s", report)
+	}
 	m.run(0, "run", "--cacert", authority.File, "--cert", own.File, "--key", own.KeyFile, "k", "--", "true")
 	m = m.with("REDLOCK_CACERT=" + authority.File)
 	m.run(exitNoQuorum, "run", "k", "--", "true").wantSaid("with --cert and --key")
@@ -142,6 +179,7 @@ func TestPrivateAuthorityAndClientCertificate(t *testing.T) {
 		"switched":               {"--cert", own.KeyFile, "--key", own.File},
 		"is encrypted":           {"--cert", own.File, "--key", "encrypted.pem"},
 		"not its contents":       {"--cert", own.File, "--key", `-----BEGIN PRIVATE KEY-----\nsecret`},
+		"against --cacert":       {"--node", "rediss://" + server.PublicAddr() + "?skip_verify=true"},
 		"in spite of --cacert":   {"--node", server.PublicAddr()},
 		"no node uses TLS, in s": {"--node", "redis://" + server.Addr},
 	} {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/spf13/pflag"
 )
 
 // Shells, Docker and systemd each read an env file in their own way, and pass on what another would drop. A prefix
@@ -21,10 +23,11 @@ var (
 	comment = regexp.MustCompile(`\s(#|;|//)`)
 	// The marks that NFD splits off Latin, Greek, Cyrillic and Japanese letters, and the vowels of Korean syllables.
 	decomposed = regexp.MustCompile(`[\x{300}-\x{36f}\x{3099}\x{309a}\x{1161}-\x{1175}]`)
-	unexpanded = regexp.MustCompile(`\$[{(]`)
+	unexpanded = regexp.MustCompile(`\$[{(a-zA-Z_]`)
 
-	errComment = errors.New("has a comment after its value; put the comment on a line of its own")
-	errQuote   = errors.New("has a quote around it, which was passed on as a part of the value; remove the quotes")
+	errComment    = errors.New("has a comment after its value; put the comment on a line of its own")
+	errQuote      = errors.New("starts or ends with a quote, which was passed on as a part of the value; remove the quotes")
+	errUnexpanded = errors.New("has a $ variable or command that nothing has expanded; write its value out")
 )
 
 var characterNames = map[rune]string{
@@ -45,22 +48,32 @@ func strayIn(value string) error {
 	case strings.Trim(value, quotes) != value:
 		return errQuote
 	case unexpanded.MatchString(value):
-		return errors.New("has a $ variable or command that nothing has expanded; write its value out")
+		return errUnexpanded
 	}
 	return nil
 }
 
-// strayInVariable names what is more likely an env file's doing than the user's, in the variable of a flag. The flag
-// takes it, so that someone who means it has a way.
-func strayInVariable(flag, value string) error {
-	switch {
-	case flag != "node" && comment.MatchString(value): // splitNodes checks a list
-		return fmt.Errorf("%w, or if it is no comment, give --%s", errComment, flag)
-	case flag == "prefix" && decomposed.MatchString(value):
-		return fmt.Errorf("has a letter in two parts (%+q), which names another lock than the same letter in one; "+
-			"save its file in the Unicode form NFC, or if you mean it, give --prefix", decomposed.FindString(value))
+// strayInVariable names what is more likely an env file's doing than the user's, in the variable of a flag. A flag
+// for text takes all that is visible, so that someone who means it has a way.
+func strayInVariable(flag *pflag.Flag, value string) error {
+	if flag.Name == "node" {
+		return strayInNodes(value)
 	}
-	return nil
+	if err := invisibleIn(value); err != nil {
+		return err
+	}
+	err := strayIn(value)
+	switch {
+	case comment.MatchString(value):
+		err = errComment
+	case flag.Name == "prefix" && decomposed.MatchString(value):
+		err = fmt.Errorf("has a letter in two parts (%+q), which names another lock than the same letter in one; "+
+			"save its file in the Unicode form NFC", decomposed.FindString(value))
+	}
+	if _, isText := flag.Value.(*visibleText); err != nil && isText {
+		return fmt.Errorf("%w, or if you mean it, give --%s, which takes it as it is", err, flag.Name)
+	}
+	return err
 }
 
 // invisibleIn names the first character that a terminal would not show as it is.

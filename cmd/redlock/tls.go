@@ -13,7 +13,7 @@ import (
 )
 
 // tlsFiles are the paths that --cacert, --cert and --key give.
-type tlsFiles struct{ authorities, certificate, key cleanText }
+type tlsFiles struct{ authorities, certificate, key visibleText }
 
 // load returns nil if there are no files.
 func (f tlsFiles) load() (*tls.Config, error) {
@@ -67,7 +67,7 @@ func (f tlsFiles) loadCertificate() (pair tls.Certificate, err error) {
 // plainPath matches neither a URL nor a key that was given in the place of its file.
 var plainPath = regexp.MustCompile(`^([a-zA-Z]:)?[\w ./\\~-]{1,120}$`)
 
-func readPEM(flag string, path cleanText) ([]byte, error) {
+func readPEM(flag string, path visibleText) ([]byte, error) {
 	if strings.Contains(string(path), "-----BEGIN") {
 		return nil, usageError("%s takes the path of a file, and not its contents", flag)
 	}

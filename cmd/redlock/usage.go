@@ -123,13 +123,13 @@ func (t *timeout) Set(text string) error {
 	return nil
 }
 
-// A cleanText is a flag's value that has no stray characters.
-type cleanText string
+// A visibleText is a flag's value that has no invisible characters.
+type visibleText string
 
-func (c *cleanText) Type() string   { return "string" }
-func (c *cleanText) String() string { return string(*c) }
+func (v *visibleText) Type() string   { return "string" }
+func (v *visibleText) String() string { return string(*v) }
 
-func (c *cleanText) Set(text string) error {
-	*c = cleanText(text)
-	return strayIn(text)
+func (v *visibleText) Set(text string) error {
+	*v = visibleText(text)
+	return invisibleIn(text)
 }
