@@ -34,7 +34,7 @@ type group struct {
 
 func newGroup(mark string) (*group, error) {
 	g := &group{changed: make(chan os.Signal, 1), keys: make(chan os.Signal, 4), terminal: openTerminal()}
-	g.stop.sessions = make(map[int]bool)
+	g.stop.sessions, g.stop.relays = make(map[int]bool), make(map[int]relay)
 	signal.Notify(g.changed, syscall.SIGCHLD)
 	// A warning written to a closed pipe must not end the job. The command would inherit an Ignore.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -83,6 +83,7 @@ func (g *group) poll() groupState {
 		g.onStatus(g.id, (<-g.watchdog.reports).Status)
 	}
 	hasChildren := reap(g.onStatus)
+	g.replaceRelays()
 	for len(g.keys) > 0 {
 		if <-g.keys == syscall.SIGWINCH {
 			g.tree.signalGroup(syscall.SIGWINCH)
@@ -110,12 +111,12 @@ func (g *group) settle() bool {
 	processes := g.tree.list()
 	g.terminateDeaf(processes)
 	switch {
-	case !g.tree.groupIsEmpty() || slices.ContainsFunc(processes, g.waitsFor):
+	case !g.tree.groupIsEmpty() || slices.ContainsFunc(processes, g.keepersAmong(processes)):
 		return false
 	case g.state.exit.status == 0 && !g.state.abandoned && !g.doomed, g.watchdog.gone:
 		return true
 	case !g.state.abandoned:
-		g.state.abandoned = true // only a job that has succeeded may leave daemons
+		g.abandonFailed(processes)
 	case !g.doomed && !slices.ContainsFunc(processes, canSignal):
 		g.doomed = true // only the watchdog can tell that nothing has slipped through
 		g.killBy(time.Now())
@@ -180,13 +181,17 @@ func (g *group) onExit(status syscall.WaitStatus) {
 	hadTerminal := g.terminal.reclaim(g.id, status.Signaled())
 	if !status.Signaled() {
 		g.state.exit = &exitError{status: status.ExitStatus()}
+		// Only the foreground group sees a Ctrl-C. This status is how a command that has caught one tells of it.
+		if hadTerminal && status.ExitStatus() == exitBySignal(syscall.SIGINT) && !endsJob(g.stop.signal) {
+			g.ask(syscall.SIGINT, true)
+		}
 		return
 	}
 	g.state.exit = &exitError{status: exitBySignal(status.Signal())}
 	switch sig := status.Signal(); {
-	case g.stop.signal == sig, g.stop.signal != 0 && g.stop.signal != syscall.SIGHUP: // the others have their time
+	case g.stop.signal == sig, endsJob(g.stop.signal): // the others have their time
 	case !isStopSignal(sig):
-		g.abandon() // what it left behind is half of a job that crashed
+		g.abandonFailed(g.tree.list()) // what it left behind is half of a job that crashed
 	case hadTerminal && sig != syscall.SIGTERM:
 		g.ask(sig, true) // the terminal reaches the foreground group alone
 	default:

@@ -99,6 +99,9 @@ func (g *group) terminate() {}
 // abandon has nothing to do: a job object has no daemons.
 func (g *group) abandon() {}
 
+// keeper names no process, since there is no way to leave one running.
+func (g *group) keeper() int { return 0 }
+
 func (g *group) kill() { _ = windows.TerminateJobObject(g.job, exitLost) }
 
 // killBy has nothing to do: there is no watchdog.

@@ -64,8 +64,10 @@ func readProcess(pid int) (p process, ok bool) {
 		group:      int(field(5)),
 		session:    int(field(6)),
 		ignored:    field(33),
+		caught:     field(34) | field(32),              // a program that reads its signals from a descriptor blocks them
 		dead:       fields[0] == "Z" && field(20) <= 1, // other threads can outlive the first
 		isWatchdog: string(stat[open+1:end]) == watchdogName,
+		isTimeout:  string(stat[open+1:end]) == "timeout",
 	}, true
 }
 
@@ -73,6 +75,21 @@ func readProcess(pid int) (p process, ok bool) {
 func readArguments(pid int) []string {
 	line, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline")
 	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
+}
+
+// readStreams names the files that are open as a process's descriptors 0 to 2, except for /dev/null. It reads
+// only the links, since a look at the files could hang with their file system.
+func readStreams(pid int) (names []string, ok bool) {
+	for fd := range 3 {
+		switch name, err := os.Readlink("/proc/" + strconv.Itoa(pid) + "/fd/" + strconv.Itoa(fd)); {
+		case os.IsNotExist(err), name == os.DevNull:
+		case err != nil:
+			return nil, false
+		default:
+			names = append(names, name)
+		}
+	}
+	return names, true
 }
 
 // listChildren returns this process's own children, in far less time than listProcesses takes.

@@ -38,11 +38,11 @@ func newRunCommand(s *settings) *cobra.Command {
 
 The command starts as a shell would start it, with REDLOCK_KEY and REDLOCK_FENCE
 set. The lock is renewed until the command and all that it started have ended,
-except for the daemons of a command that succeeded. A signal is passed on once,
-and the job then has its time. If renewal keeps failing, the job gets TERM and
-then KILL before the lock can pass to another: on Linux every descendant, and
-elsewhere the command's process group. A run inside a run of the same lock is
-refused as busy.
+except for daemons, as setsid starts them. Those run on if the command succeeded,
+and are stopped if it failed. A signal is passed on once, and the job then has
+its time. If renewal keeps failing, the job gets TERM and then KILL before the
+lock can pass to another: on Linux every descendant, and elsewhere the command's
+process group. A run inside a run of the same lock is refused as busy.
 
 The exit status is the command's, or: 64 usage, 69 no quorum, 70 lock lost,
 71 system error, 75 busy, 126 cannot run the command, 127 command not found.`,
@@ -74,16 +74,17 @@ The exit status is the command's, or: 64 usage, 69 no quorum, 70 lock lost,
 			return usageError("run takes one KEY, then --, then the command, as in: redlock run backup -- ./backup.sh")
 		},
 	}
-	cmd.Flags().Var(&f.ttl, "ttl", "how long the lock outlives a crash; it does not limit the command\n(default 10s, or a shorter --max-ttl)")
+	cmd.Flags().Var(&f.ttl, "ttl", "how long the lock outlives a crash, unless --min-hold keeps it\n"+
+		"longer; it does not limit the command (default 10s, or a\nshorter --max-ttl)")
 	cmd.Flags().Var(&f.wait, "wait", "give up after this long; 0 tries once (default: no limit)")
-	cmd.Flags().Var(&f.minHold, "min-hold", "keep the lock until it is this old, even after redlock has\nexited; for cron jobs, with --wait 0")
+	cmd.Flags().Var(&f.minHold, "min-hold", "keep the lock until it is this old, even after redlock has\nexited or the command has failed; for cron jobs, with --wait 0")
 	cmd.Flags().Var(&f.maxHold, "max-hold", "stop the command, so that it has ended when the lock is\nthis old, and exit with 70 (default: no limit)")
 	cmd.Flags().StringVar(&f.label, "label", "", "`text` that others see as the holder (default: host name and process id)")
 	return cmd
 }
 
 func (f *runFlags) run(key string, argv []string) error {
-	if strings.HasSuffix(key, "\r") { // from a file with Windows line ends, and so another lock than on other machines
+	if strings.Contains(key, "\r") { // from a file with Windows line ends, and so another lock than on other machines
 		return usageError("KEY %w", invisibleIn("\r"))
 	}
 	client, err := f.openForRun()
@@ -133,6 +134,8 @@ func (f *runFlags) run(key string, argv []string) error {
 		return &exitError{status: exitLost, reason: fmt.Errorf("the lock on %q was not renewed in time; stopped the command", key)}
 	case lost != nil:
 		return fmt.Errorf("%w; the command exited with %d, but may not have been alone", lost, exit.status)
+	case group.state.stoppedDaemons:
+		say("stopped the daemons that the command left, because it failed with status %d", exit.status)
 	}
 	return exit
 }

@@ -396,5 +396,8 @@ func TestCommandMaySignalItsParent(t *testing.T) {
 
 func TestKeyFromAWindowsFileIsRefused(t *testing.T) {
 	t.Parallel()
-	newMachineWithNodes(t).run(exitUsage, "run", "report\r", "--", "echo", "ran").wantStdout("").wantSaid("KEY", "carriage return")
+	m := newMachineWithNodes(t)
+	for _, key := range []string{"report\r", "nightly\r-report", "\rreport"} {
+		m.run(exitUsage, "run", key, "--", "echo", "ran").wantStdout("").wantSaid("KEY", "carriage return")
+	}
 }

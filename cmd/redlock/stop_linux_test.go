@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"syscall"
@@ -109,15 +110,100 @@ func TestLossCutsAGracefulStopShort(t *testing.T) {
 	j.wantExit(exitLost).wantStdout("plain ready\nplain got TERM\n")
 }
 
-func TestReloadLeavesTheJobAlone(t *testing.T) {
+func TestSurvivedSignalLeavesTheJobAlone(t *testing.T) {
 	t.Parallel()
 	m := newMachineWithNodes(t)
-	j := m.start("run", "k", "--", "sh", "-c", `trap 'nohup sh -c "sleep 0.3; echo finished" & sleep 0.1; exit 0' HUP; `+daemon+untilTold)
-	left := j.pids()[0]
-	rig.Must(t, j.Signal(syscall.SIGHUP))
-	wantWords(t, j.wantExit(0).stdout.String(), "finished")
-	if !alive(left) {
-		t.Fatal("the daemon is dead")
+	for _, sig := range []syscall.Signal{syscall.SIGHUP, syscall.SIGQUIT} {
+		trap := fmt.Sprintf(`ulimit -c 0; trap 'nohup sh -c "sleep 0.3; echo finished" & sleep 0.1; exit 0' %d; `, sig)
+		j := m.start("run", "k", "--", "sh", "-c", trap+daemon+untilTold)
+		left := j.pids()[0]
+		rig.Must(t, j.Signal(sig))
+		wantWords(t, j.wantExit(0).stdout.String(), "finished")
+		if !alive(left) {
+			t.Fatalf("after %v, the daemon is dead", sig)
+		}
+		rig.Must(t, syscall.Kill(left, syscall.SIGKILL))
 	}
-	rig.Must(t, syscall.Kill(left, syscall.SIGKILL))
+}
+
+// witness is a worker that says who sent each TERM.
+const witness = `use POSIX; $| = 1; my $parent = getppid;
+sigaction SIGTERM, POSIX::SigAction->new(sub { syswrite STDOUT, $_[1]{pid} == $parent ? "from parent\n" : "from redlock\n" }, POSIX::SigSet->new, SA_SIGINFO);
+print "pids $$\n";
+select undef, undef, undef, 0.05 while -e "witness" && !-e "done";
+`
+
+// startWitness runs a script in which $work starts the witness.
+func startWitness(t *testing.T, script string) (*machine, *job) {
+	t.Helper()
+	m := newMachineWithNodes(t).with("work=" + rig.NeedTool(t, "perl", `install it with "apt-get install perl"`) + " witness")
+	m.write("witness", witness, 0o644)
+	j := m.start("run", "--ttl", "5s", "k", "--", "sh", "-c", script)
+	j.pids()
+	return m, j
+}
+
+func TestWorkerInAnotherGroupIsAskedFromOneSide(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ script, want, unwanted string }{
+		"parent forwards":      {`trap 'kill $!' TERM; setsid $work & wait; wait`, "from parent", "from redlock"},
+		"timeout":              {`timeout 100 $work; :`, "from parent", "from redlock"},
+		"timeout under a trap": {`trap : TERM; timeout 100 $work; :`, "from parent", "from redlock"},
+		"parent leaves":        {`trap 'sleep 0.1; exit' TERM; setsid $work & wait`, "from redlock", "from parent"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m, j := startWitness(t, c.script)
+			rig.Must(t, j.Signal(syscall.SIGTERM))
+			j.stdout.await(t, c.want)
+			m.run(exitBusy, "run", "--wait", "300ms", "k", "--", "true")
+			m.write("done", "", 0o644)
+			_ = j.Wait() // each script has its own status
+			m.wantFree("k")
+			if said := j.stdout.String(); strings.Contains(said, c.unwanted) || strings.Count(said, "from redlock") > 1 {
+				t.Errorf("the worker was asked twice:\n%s", said)
+			}
+		})
+	}
+}
+
+// deafParent catches TERM, and passes nothing on.
+const deafParent = `trap 'echo caught' TERM; setsid $work & until wait; do :; done`
+
+func TestSecondRequestPassesAParentThatForwardsNothing(t *testing.T) {
+	t.Parallel()
+	m, j := startWitness(t, deafParent)
+	rig.Must(t, j.Signal(syscall.SIGTERM))
+	j.stdout.await(t, "caught")
+	rig.Must(t, j.Signal(syscall.SIGTERM))
+	j.stdout.await(t, "from redlock")
+	m.write("done", "", 0o644)
+	j.wantExit(0)
+}
+
+func TestLossKillsAWorkerThatWasLeftToItsParent(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	m, j := startWitness(t, deafParent)
+	m.run(0, "release", "--force", "k")
+	wantDead(t, j.wantExit(exitLost).pids()...)
+}
+
+func TestWorkerWithoutAHandlerDoesNotWaitForItsParent(t *testing.T) {
+	t.Parallel()
+	j := newMachineWithNodes(t).start("run", "k", "--", "sh", "-c", `trap 'exit 3' TERM; setsid sh -c 'echo ready; exec sleep 100'; :`)
+	j.stdout.await(t, "ready")
+	rig.Must(t, j.Signal(syscall.SIGTERM))
+	j.wantExit(3)
+}
+
+func TestCtrlCThatTheCommandTrapsReachesTheRest(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	m := newMachineWithNodes(t)
+	m.write("job", `trap "exit 130" INT; timeout 100 sh -c 'echo pids $$; exec sleep 100' & `+untilTold, 0o644)
+	s := m.onTerminal(`redlock run k -- sh job; echo status $?`)
+	s.answer(`pids \d+\s`, ctrlC)
+	s.stdout.await(t, "status 130")
+	wantDead(t, s.pids()...)
 }

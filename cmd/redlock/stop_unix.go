@@ -13,12 +13,17 @@ func isStopSignal(sig syscall.Signal) bool {
 	return sig == syscall.SIGHUP || sig == syscall.SIGINT || sig == syscall.SIGQUIT || sig == syscall.SIGTERM
 }
 
+// endsJob reports whether a stop signal can mean nothing else. Programs also take HUP for a reload, and QUIT
+// for a dump of their threads.
+func endsJob(sig syscall.Signal) bool { return sig == syscall.SIGINT || sig == syscall.SIGTERM }
+
 // A stopRequest remembers who has been asked to end, because many programs take a second signal as an
 // order to drop their work.
 type stopRequest struct {
 	signal   syscall.Signal    // the last; 0 if there was none
-	heard    map[identity]bool // the processes that got it, and did not ignore it
-	sessions map[int]bool      // of the daemons that got it, which keep the lock from then on
+	heard    map[identity]bool // the processes that got it or have a relay, and do not ignore it
+	sessions map[int]bool      // of the daemons that got INT or TERM, which keep the lock from then on
+	relays   map[int]relay     // by the process group that waits for one
 }
 
 // forward passes on a signal that redlock got.
@@ -35,16 +40,19 @@ func (g *group) forward(received os.Signal) {
 
 // ask sends a stop signal to each process of the job, once.
 func (g *group) ask(sig syscall.Signal, groupHasIt bool) {
-	// An inner redlock passes the signal on to its own job, and a hang-up is what a daemon has left to escape.
-	processes := slices.DeleteFunc(g.tree.list(), func(p process) bool { return p.nested || sig == syscall.SIGHUP && p.isDaemon() })
+	// An inner redlock passes the signal on to its own job, and HUP and QUIT are what a daemon has left to escape.
+	processes := g.tree.list()
+	isDaemon := g.daemonsAmong(processes)
+	processes = slices.DeleteFunc(processes, func(p process) bool { return p.nested || !endsJob(sig) && isDaemon(p) })
 	g.stop.signal, g.stop.heard = sig, make(map[identity]bool)
 	for _, p := range processes {
-		g.stop.heard[p.identity], g.stop.sessions[p.session] = !p.ignores(sig) || sig == syscall.SIGTERM, true
+		g.stop.heard[p.identity] = !p.ignores(sig) || sig == syscall.SIGTERM
+		g.stop.sessions[p.session] = g.stop.sessions[p.session] || endsJob(sig)
 	}
 	if !groupHasIt {
 		g.tree.signalGroup(sig)
 	}
-	g.tree.signalOthers(processes, sig)
+	g.askOthers(processes, sig)
 	g.tree.signalGroup(syscall.SIGCONT)
 	g.tree.signalOthers(processes, syscall.SIGCONT)
 }
@@ -63,11 +71,12 @@ func (g *group) terminate() {
 func (g *group) terminateDeaf(processes []process) {
 	switch sig := g.stop.signal; {
 	case sig == 0 || sig == syscall.SIGTERM:
-	case sig == syscall.SIGHUP && g.state.exit.status == 0: // the command took it for a reload
+	case !endsJob(sig) && g.state.exit.status == 0: // the command took it for something else
 	case len(g.stop.heard) == 0 && len(processes) == 0: // the system does not tell who ignores what
 		g.terminate()
 	default:
-		g.terminateUnasked(processes, func(p process) bool { return p.ignores(sig) && g.waitsFor(p) })
+		keepsLock := g.keepersAmong(processes)
+		g.terminateUnasked(processes, func(p process) bool { return p.ignores(sig) && keepsLock(p) })
 	}
 }
 
@@ -82,9 +91,4 @@ func (g *group) terminateUnasked(processes []process, chosen func(process) bool)
 			_ = syscall.Kill(p.pid, syscall.SIGCONT)
 		}
 	}
-}
-
-// waitsFor reports whether a process keeps the lock after the command has ended.
-func (g *group) waitsFor(p process) bool {
-	return !p.isDaemon() || g.stop.sessions[p.session] && canSignal(p)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"os/signal"
 	"slices"
@@ -90,7 +91,7 @@ func (s *supervisor) supervise(signals <-chan os.Signal) (*exitError, stopCause)
 			lingering = time.Now()
 		case !told && time.Since(lingering) > longWait:
 			told = true
-			notice("the command has exited; keeping the lock until the processes that it started have too")
+			notice(lingeringText(s.group.keeper()))
 		}
 
 		select {
@@ -102,6 +103,15 @@ func (s *supervisor) supervise(signals <-chan os.Signal) (*exitError, stopCause)
 		case <-tick.C:
 		}
 	}
+}
+
+// lingeringText says why the lock outlives the command. The keeper is 0 if it is unknown.
+func lingeringText(keeper int) string {
+	const text = "the command has exited; keeping the lock until the processes that it started have too"
+	if keeper == 0 {
+		return text
+	}
+	return fmt.Sprintf("%s, such as pid %d; to leave one running without the lock, start it with setsid", text, keeper)
 }
 
 // withoutEchoes returns the different signals that come within echoTime of the first.
@@ -186,8 +196,9 @@ func notice(text string) { go say("%s", text) }
 
 // A groupState is what has become of a command and the processes that it started.
 type groupState struct {
-	exit         *exitError // the command's, once it has ended
-	abandoned    bool       // what is left is to be ended, daemons too
-	watchdogDied bool       // which ends the job
-	empty        bool       // all the others have ended too
+	exit           *exitError // the command's, once it has ended
+	abandoned      bool       // what is left is to be ended, daemons too
+	stoppedDaemons bool       // the command failed, and had left some
+	watchdogDied   bool       // which ends the job
+	empty          bool       // all the others have ended too
 }

@@ -150,9 +150,11 @@ func TestOnlyASuccessfulJobLeavesItsDaemon(t *testing.T) {
 	m := newMachineWithNodes(t)
 	left := m.run(0, "run", "k", "--", "sh", "-c", daemon).wantSaid().pids()[0]
 	m.wantFree("k")
-	ended := m.run(3, "run", "--ttl", "1h", "k", "--", "sh", "-c", daemon+"exit 3").wantSaid().pids()[0]
-	wantDead(t, ended)
-	m.wantFree("k")
+	for last, status := range map[string]int{"exit 3": 3, "kill -KILL $$": 128 + 9} {
+		j := m.run(status, "run", "--ttl", "1h", "k", "--", "sh", "-c", daemon+last).wantSaid("stopped the daemons", fmt.Sprint("status ", status))
+		wantDead(t, j.pids()...)
+		m.wantFree("k")
+	}
 	if !alive(left) {
 		t.Fatal("the daemon of the successful job is dead")
 	}
@@ -163,11 +165,38 @@ func TestLockIsKeptForWorkInAnotherGroup(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
-	j := m.start("run", "k", "--", "sh", "-c", "timeout 100 sh -c '"+untilTold+"; echo finished' &")
-	j.stderr.await(t, "keeping the lock")
-	m.run(exitBusy, "run", "--wait", "0", "k", "--", "true")
+	const work = "timeout 100 sh -c '" + untilTold + "; touch $REDLOCK_KEY' "
+	cases := map[string]struct {
+		rest   string
+		status int
+	}{"output": {"2>/dev/null &", 0}, "errors": {">/dev/null &", 0}, "failed": {">/dev/null 2>&1 &", 3}}
+	jobs := make(map[string]*job)
+	for key, c := range cases {
+		jobs[key] = m.start("run", key, "--", "sh", "-c", fmt.Sprint(work, c.rest, " echo pids $!; exit ", c.status))
+	}
+	for key, j := range jobs {
+		j.stderr.await(t, fmt.Sprintf("keeping the lock.* pid %d;.* setsid", j.pids()[0]))
+		m.run(exitBusy, "run", "--wait", "0", key, "--", "true")
+	}
 	m.write("done", "", 0o644)
-	j.wantExit(0).wantStdout("finished\n")
+	for key, j := range jobs {
+		if j.wantExit(cases[key].status); !m.exists(key) {
+			t.Errorf("%s: the work was cut short", key)
+		}
+	}
+}
+
+func TestGroupWithoutTheJobsStreamsIsADaemon(t *testing.T) {
+	t.Parallel()
+	m := newMachineWithNodes(t)
+	for _, streams := range []string{">/dev/null 2>&1", ">log 2>&1", "<&- >&- 2>&-"} {
+		left := m.run(0, "run", "k", "--", "bash", "-c", "set -m; sleep 100 "+streams+" & echo pids $!; disown").pids()[0]
+		m.wantFree("k")
+		if !alive(left) {
+			t.Fatalf("the daemon with %s is dead", streams)
+		}
+		rig.Must(t, syscall.Kill(left, syscall.SIGKILL))
+	}
 }
 
 func TestEarlierChildOfRedlockIsNoPartOfTheJob(t *testing.T) {

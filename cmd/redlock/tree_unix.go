@@ -20,19 +20,19 @@ type identity struct {
 type process struct {
 	identity
 	parent, group, session int
-	ignored                uint64 // a bit for each signal
+	ignored, caught        uint64 // a bit for each signal
 	dead                   bool   // it only waits to be reaped
-	isWatchdog             bool
+	isWatchdog, isTimeout  bool
 
 	nested      bool // it is the watchdog of an inner redlock run, or below one
 	sharesGroup bool // with a process outside the job
 }
 
 func (p process) ignores(sig syscall.Signal) bool { return p.ignored&(1<<(sig-1)) != 0 }
+func (p process) catches(sig syscall.Signal) bool { return p.caught&(1<<(sig-1)) != 0 }
 
-// isDaemon reports whether a process has left the session in which the job began. Another process
-// group is not enough: timeout and shells with job control make those for ordinary work.
-func (p process) isDaemon() bool { return p.session != sessionOf(0) }
+// leftSession reports whether a process has left the session in which the job began.
+func (p process) leftSession() bool { return p.session != sessionOf(0) }
 
 // sessionOf is -1 for a process that does not exist.
 func sessionOf(pid int) int {
