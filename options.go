@@ -339,8 +339,8 @@ func WithoutQuarantine() Option {
 // name that the server is reached by. One that is known only by its IP address, as shards often are, may have a
 // certificate for the first host of its node's URL instead.
 //
-// So that nothing goes in the clear by mistake, it is [ErrInvalid] if no address uses TLS, if one is a bare
-// host:port, and with [New], whose clients each have a TLSConfig.
+// So that nothing goes in the clear or unchecked by mistake, it is [ErrInvalid] if no address uses TLS, if one is a bare
+// host:port, if one has skip_verify and the config has RootCAs, and with [New], whose clients each have a TLSConfig.
 func WithTLS(tlsConfig *tls.Config) Option {
 	return clientOption(func(c *config) error {
 		if tlsConfig == nil {

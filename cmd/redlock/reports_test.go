@@ -48,7 +48,7 @@ func element(list any, i int) fields { return list.([]any)[i].(fields) }
 // heldView is the view of a mutex that machine.hold took, and more.
 func heldView(label string, more fields) fields {
 	view := fields{
-		"state": "held", "label": label, "time_left_ms": between(3_500_000, 3_600_000),
+		"state": "held", "label": label, "age_ms": between(1, 60_000), "time_left_ms": between(3_500_000, 3_600_000),
 		"readers": 0.0, "permits": 0.0, "permits_in_use": 0.0, "waiters": 0.0,
 	}
 	maps.Copy(view, more)
@@ -66,7 +66,7 @@ func TestStatus(t *testing.T) {
 	wantFields(t, status, heldView("worker 7", fields{"key": "k", "nodes": listOf(3)}))
 	wantFields(t, element(status["nodes"], 0), heldView("worker 7", fields{"addr": m.servers[0].Addr, "error": ""}))
 	wantFields(t, element(status["nodes"], 2), heldView("", fields{
-		"addr": m.servers[2].Addr, "error": matching("refused"), "state": "unknown", "time_left_ms": 0.0,
+		"addr": m.servers[2].Addr, "error": matching("refused"), "state": "unknown", "age_ms": 0.0, "time_left_ms": 0.0,
 	}))
 
 	lines := strings.Split(m.run(0, "status", "k").stdout.String(), "\n")
@@ -97,7 +97,7 @@ func TestStatusOfOtherKindsOfLock(t *testing.T) {
 	m.run(0, "status", "r").stdout.await(t, `r +held +w \(one of 2 readers\)`)
 	m.run(0, "status", "s").stdout.await(t, `s +held +w \(1 of 3 permits in use\)`)
 	m.run(0, "status", "f").stdout.await(t, `f +held +\(no label\) +no expiry`)
-	wantFields(t, m.run(0, "status", "--json", "f").object(), heldView("", fields{"key": "f", "nodes": listOf(3), "time_left_ms": -1.0}))
+	wantFields(t, m.run(0, "status", "--json", "f").object(), heldView("", fields{"key": "f", "nodes": listOf(3), "age_ms": 0.0, "time_left_ms": -1.0}))
 }
 
 func TestRelease(t *testing.T) {
