@@ -316,11 +316,11 @@ func ExampleLease_Detach() {
 
 	lease, err := handler.Mutex("payout:7").Acquire(ctx)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	handle, err := lease.Detach(ctx)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 
 	for _, message := range []string{handle, handle} { // the queue delivers it twice
@@ -368,7 +368,7 @@ func ExampleClient_Shutdown() {
 
 	payment, err := client.Mutex("account:1").Acquire(context.Background())
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	go func() {
 		defer payment.Release()
@@ -392,13 +392,13 @@ func ExampleClient_List() {
 	client, ctx := nodes.Client(), context.Background()
 	for _, key := range []string{"account:1", "report"} {
 		if _, err := client.Mutex(key, redlock.WithLabel("request 9")).Acquire(ctx); err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 	}
 
 	for status, err := range client.List(ctx, "account:") {
 		if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		fmt.Println(status.Key, "is held by", status.Label, "and seems stuck:", status.Age > time.Hour)
 	}
@@ -410,7 +410,7 @@ func ExampleClient_Watch() {
 	defer nodes.Close()
 	lease, err := nodes.Client().Mutex("migration").Acquire(context.Background())
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 
 	for status, err := range nodes.Client().Watch(context.Background(), "migration") {
@@ -455,7 +455,7 @@ func ExampleRunError() {
 	defer nodes.Close()
 	client, ctx := nodes.Client(), context.Background()
 	if _, err := nodes.Client().Mutex("account:2").Acquire(ctx); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 
 	err := client.Mutex("account:1").Do(ctx, func(ctx context.Context) error {

@@ -39,7 +39,7 @@ func (c *Client) list(ctx context.Context, prefix string, yield func(Status, err
 		}
 	}
 	names, finish := c.scan(ctx, prefix)
-	defer finish()
+	defer func() { _ = finish() }()
 	seen := make(map[string]bool)
 	for name := range names {
 		batch := []string{name}
@@ -77,9 +77,10 @@ func isOurs(value string) bool {
 
 // scan sends the names of the locks that any node has under prefix, some of them more than once, and closes the channel.
 // finish stops that, and returns an error unless a majority that can vote was read to its end. Any other majority shares a node with that one.
-func (c *Client) scan(ctx context.Context, prefix string) (_ <-chan string, finish func() error) {
+func (c *Client) scan(caller context.Context, prefix string) (_ <-chan string, finish func() error) {
 	d := c.dispatcher
-	ctx, cancel := context.WithCancel(ctx)
+	// A deadline would reach the sockets, which could time out before the caller's context says why.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(caller))
 	names, errs := make(chan string, listBatch), make([]error, len(d.nodes))
 	var scanners, all sync.WaitGroup
 	for i, n := range d.nodes {
@@ -101,9 +102,10 @@ func (c *Client) scan(ctx context.Context, prefix string) (_ <-chan string, fini
 		close(names)
 	})
 	all.Go(func() {
+		defer cancel()
 		select {
 		case <-d.closing:
-			cancel()
+		case <-caller.Done():
 		case <-ctx.Done():
 		}
 	})

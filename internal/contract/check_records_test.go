@@ -111,14 +111,13 @@ func TestCheckReadsEverySlotOfADistantServer(t *testing.T) {
 	}
 	rig.RunOn(t, b.Servers, fill...)
 	proxy := b.Network()[0]
-	const delay = 200 * time.Millisecond
-	proxy.DelayReplies(delay)
-	start := time.Now()
+	proxy.DelayReplies(200 * time.Millisecond)
 	health := checkNodes(t, []string{withUserinfo("redis://"+proxy.Addr, aclUserinfo)},
 		testbed.Options(redlock.WithPrefix(aclPrefix), redlock.WithNodeTimeout(2*time.Second))...)
 	wantFindings(t, health, proxy.Addr, "critical: and 16368 more")
-	if took := time.Since(start); took > 30*delay {
-		t.Errorf("Check took %v, with a round trip of %v", took, delay)
+	// Each of its 16 connections asks who the server is, and reads a share of the counters.
+	if scripts := commandCalls(t, b.Servers[0], "eval"); scripts < 16 || scripts > 3*16 {
+		t.Errorf("Check sent %d scripts, each of which takes a round trip", scripts)
 	}
 }
 

@@ -73,7 +73,8 @@ func listFindsEachKind(s site) {
 			s.Errorf("%q is listed as %+v", key, found[key])
 		}
 	}
-	for range client.List(s.Context(), "") {
+	for _, err := range client.List(s.Context(), "") {
+		rig.Must(s, err)
 		break
 	}
 }

@@ -20,7 +20,14 @@ func TestReentryNeedsNoNetworkAndKeepsTheFence(t *testing.T) {
 	client, proxies := bed.ProxiedClient()
 	outer := testbed.Acquire(t, client.Mutex("k"))
 	bed.WaitCopies("k", 5)
-	sent := proxies.RequestBytes()
+	// Each batch begins with an EXISTS, but for the empty one of a spare lane, which may connect at any time.
+	batches := func() (n int) {
+		for _, s := range bed.Servers {
+			n += commandCalls(t, s, "exists")
+		}
+		return n
+	}
+	sent := batches()
 
 	// Other options, a derived context and any depth make no difference.
 	leases := []*redlock.Lease{outer}
@@ -38,8 +45,8 @@ func TestReentryNeedsNoNetworkAndKeepsTheFence(t *testing.T) {
 		rig.WantError(t, waitEnded(t, leases[i]), redlock.ErrNotHeld)
 		rig.Must(t, leases[i-1].Err())
 	}
-	if n := proxies.RequestBytes() - sent; n != 0 {
-		t.Fatalf("%d bytes were sent", n)
+	if proxies.WaitIdle(t); batches() != sent {
+		t.Fatalf("%d batches were sent", batches()-sent)
 	}
 }
 
@@ -195,11 +202,11 @@ func TestWithoutReentryKeepsAGoroutineBehindItsParent(t *testing.T) {
 			testbed.InVirtualTime(t, 3, func(t *testing.T, b *testbed.Bed) {
 				client := b.Client()
 				var balance atomic.Int64
-				deposit := func(context.Context) error {
+				deposit := func(ctx context.Context) error {
 					read := balance.Load()
 					time.Sleep(time.Second)
 					balance.Store(read + 1)
-					return nil
+					return ctx.Err()
 				}
 				var child <-chan error
 				rig.Must(t, client.Mutex("k", c.outer...).Do(t.Context(), func(ctx context.Context) error {

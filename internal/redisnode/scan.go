@@ -81,9 +81,9 @@ func (c *Config) scan(ctx context.Context, server endpoint, prefix string, found
 	o.DialTimeout = newConnectionSteps * c.Timeout
 	rdb := redis.NewClient(o)
 	rdb.AddHook(containing{})
-	hangUp := sync.OnceValue(rdb.Close)
+	hangUp := sync.OnceFunc(func() { _ = rdb.Close() })
 	defer hangUp()
-	defer context.AfterFunc(ctx, func() { _ = hangUp() })() // only closing interrupts a read
+	defer context.AfterFunc(ctx, hangUp)() // only closing interrupts a read
 
 	pattern := globEscaper.Replace(c.Prefix+prefix) + "*"
 	for cursor := uint64(0); ; {
