@@ -103,7 +103,8 @@ func (m *machine) hold(key, label string) *redlock.Lease {
 	m.t.Helper()
 	lease, err := m.client().Mutex(key, redlock.WithLabel(label), redlock.WithMaxWait(rig.Timeout)).Acquire(m.t.Context())
 	rig.Must(m.t, err)
-	rig.Eventually(m.t, "all servers have the lock", func() bool { return m.copies(key) == len(m.servers) })
+	// A server that still had the last holder refused it, and gets it by the repair that follows a renewal.
+	rig.Eventually(m.t, "all servers have the lock", func() bool { return lease.Extend(m.t.Context()) == nil && m.copies(key) == len(m.servers) })
 	return lease
 }
 

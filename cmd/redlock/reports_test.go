@@ -136,7 +136,9 @@ func TestControlCharactersAreEscaped(t *testing.T) {
 	if status := safe(m.run(0, "status", "--json", text)).object(); status["key"] != text || status["label"] != text+"\ufffd" {
 		t.Errorf("JSON gives back %q and %q; want the key and the label", status["key"], status["label"])
 	}
-	safe(m.run(exitBusy, "run", "--wait", "0", text, "--", "true")).wantSaid(escaped)
+	key := strings.ReplaceAll(text, "\r", "") // which run refuses
+	m.hold(key, "rival")
+	safe(m.run(exitBusy, "run", "--wait", "0", key, "--", "true")).wantSaid(strings.ReplaceAll(escaped, `\r`, ""))
 	safe(m.run(exitNotFound, "run", "k", "--", text))
 	safe(m.run(exitUsage, text))
 	wantWords(t, safe(m.run(0, "release", "--force", text)).stdout.String(), escaped)

@@ -35,12 +35,12 @@ func Example() {
 		done := make(chan string, 1)
 		scheduler, err := gocron.NewScheduler(gocron.WithDistributedLocker(locker{nodes.Client(), 5 * time.Minute}))
 		if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		_, err = scheduler.NewJob(gocron.DurationJob(time.Hour), gocron.NewTask(func() { done <- "sent the report" }),
 			gocron.WithName("report"), gocron.WithStartAt(gocron.WithStartImmediately()), onLockError(func(error) { done <- "skipped it" }))
 		if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		scheduler.Start()
 		fmt.Println(<-done, scheduler.Shutdown())

@@ -128,16 +128,17 @@ func TestGivingUpNamesTheLastReason(t *testing.T) {
 
 func TestEndedContextSendsNothing(t *testing.T) {
 	t.Parallel()
-	client, proxies := testbed.New(t).ProxiedClient()
+	b := testbed.New(t)
+	client, proxies := b.ProxiedClient()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	sent := proxies.RequestBytes()
+	sent := batchesRun(b, proxies)
 
 	rig.WantError(t, testbed.TryOnce(ctx, client.Mutex("k")), context.Canceled)
 	rig.WantError(t, client.Mutex("k").Do(ctx, mustNotRun(t)), context.Canceled)
 	rig.Must(t, client.Close())
-	if n := proxies.RequestBytes() - sent; n != 0 {
-		t.Fatalf("%d bytes were sent", n)
+	if n := batchesRun(b, proxies) - sent; n != 0 {
+		t.Fatalf("%d batches were sent", n)
 	}
 }
 

@@ -50,8 +50,9 @@ var badLockOptions = []struct {
 
 func TestBadLockIsRefusedWithNothingSent(t *testing.T) {
 	t.Parallel()
-	client, proxies := testbed.NewOf(t, 1, rig.Config{}).ProxiedClient()
-	sent := proxies.RequestBytes()
+	b := testbed.NewOf(t, 1, rig.Config{})
+	client, proxies := b.ProxiedClient()
+	sent := batchesRun(b, proxies)
 	refused := func(lock *redlock.Lock, words ...string) {
 		t.Helper()
 		wantInvalid(t, testbed.TryOnce(t.Context(), lock), words...)
@@ -70,8 +71,8 @@ func TestBadLockIsRefusedWithNothingSent(t *testing.T) {
 	wantInvalid(t, client.Mutex("k").Do(t.Context(), nil), "nil")
 
 	rig.Must(t, client.Close())
-	if n := proxies.RequestBytes() - sent; n != 0 {
-		t.Fatalf("%d bytes were sent", n)
+	if n := batchesRun(b, proxies) - sent; n != 0 {
+		t.Fatalf("%d batches were sent", n)
 	}
 }
 

@@ -37,6 +37,17 @@ func scriptCalls(b *testbed.Bed) (total int) {
 	return total
 }
 
+// batchesRun counts the batches that had any request, by the EXISTS that each begins with. A spare lane may send an
+// empty one at any time, as it connects.
+func batchesRun(b *testbed.Bed, network rig.Network) (total int) {
+	b.T.Helper()
+	network.WaitIdle(b.T)
+	for _, s := range b.Servers {
+		total += commandCalls(b.T, s, "exists")
+	}
+	return total
+}
+
 // waitOutQuarantine returns once every server votes for a client with quarantineOptions.
 func waitOutQuarantine(b *testbed.Bed) {
 	b.T.Helper()

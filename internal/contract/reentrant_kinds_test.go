@@ -40,14 +40,14 @@ func TestWhichKindsNest(t *testing.T) {
 		t.Run(c.inner+" inside "+c.outer, func(t *testing.T) {
 			outer := testbed.Acquire(t, locks[c.outer])
 			defer outer.Release()
-			sent := proxies.RequestBytes()
+			sent := batchesRun(bed, proxies)
 			err := locks[c.inner].Do(outer.Context(), doNothing)
 			if c.refusal == "" {
 				rig.Must(t, err)
 			} else {
 				wantInvalid(t, err, `"k"`, c.refusal)
 			}
-			if proxies.RequestBytes() != sent {
+			if batchesRun(bed, proxies) != sent {
 				t.Error("the nested call used the network")
 			}
 			rig.Must(t, outer.Release())

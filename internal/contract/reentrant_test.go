@@ -20,14 +20,7 @@ func TestReentryNeedsNoNetworkAndKeepsTheFence(t *testing.T) {
 	client, proxies := bed.ProxiedClient()
 	outer := testbed.Acquire(t, client.Mutex("k"))
 	bed.WaitCopies("k", 5)
-	// Each batch begins with an EXISTS, but for the empty one of a spare lane, which may connect at any time.
-	batches := func() (n int) {
-		for _, s := range bed.Servers {
-			n += commandCalls(t, s, "exists")
-		}
-		return n
-	}
-	sent := batches()
+	sent := batchesRun(bed, proxies)
 
 	// Other options, a derived context and any depth make no difference.
 	leases := []*redlock.Lease{outer}
@@ -45,8 +38,8 @@ func TestReentryNeedsNoNetworkAndKeepsTheFence(t *testing.T) {
 		rig.WantError(t, waitEnded(t, leases[i]), redlock.ErrNotHeld)
 		rig.Must(t, leases[i-1].Err())
 	}
-	if proxies.WaitIdle(t); batches() != sent {
-		t.Fatalf("%d batches were sent", batches()-sent)
+	if n := batchesRun(bed, proxies) - sent; n != 0 {
+		t.Fatalf("%d batches were sent", n)
 	}
 }
 
