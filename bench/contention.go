@@ -63,8 +63,8 @@ func (b *bench) hotKey() error {
 	}))
 }
 
-// handover times from a holder's call to release until a waiter on another client is inside.
-func (b *bench) handover() error {
+// succession times from a holder's call to release until a waiter on another client is inside.
+func (b *bench) succession() error {
 	metrics := []metric{{name: "median ms", lower: true, charted: true}}
 	return b.compare(metrics, b.contended(2, func(lockers []locker) ([]float64, error) {
 		var gaps []time.Duration

@@ -53,7 +53,7 @@ func (p plan) rows() (rows []row) {
 	rows = append(rows,
 		row{"kinds", fiveServers, "kinds of lock, 64 callers", (*bench).otherKinds},
 		row{"hot", fiveServers, "one key, 16 workers", (*bench).hotKey},
-		row{"handover", fiveServers, "release to the next holder", (*bench).handover},
+		row{"succession", fiveServers, "release to the next holder", (*bench).succession},
 		row{"waiters", fiveServers, "local waiters on one key", (*bench).localWaiters},
 		row{"leases", fiveServers, "leases held for two TTLs", (*bench).manyLeases},
 	)

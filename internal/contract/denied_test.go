@@ -49,8 +49,8 @@ func eachWayToDeny(t *testing.T, commands []string, test func(t *testing.T, open
 	}
 }
 
-// wantHandOver checks that a rival is kept out of a mutex, and gets it after the release.
-func wantHandOver(t *testing.T, holder, rival *redlock.Client) {
+// wantSuccession checks that a rival is kept out of a mutex, and gets it after the release.
+func wantSuccession(t *testing.T, holder, rival *redlock.Client) {
 	t.Helper()
 	lease := testbed.Acquire(t, holder.Mutex("handed over"))
 	lock := rival.Mutex("handed over")
@@ -85,7 +85,7 @@ func TestWithoutTIMEOnlyMutexesLock(t *testing.T) {
 	t.Parallel()
 	eachWayToDeny(t, []string{"TIME"}, func(t *testing.T, open func([]redlock.Option) *redlock.Client) {
 		client := open(topologyOptions())
-		wantHandOver(t, client, open(topologyOptions()))
+		wantSuccession(t, client, open(topologyOptions()))
 		rig.Must(t, testbed.TryOnce(t.Context(), client.MultiMutex([]string{"a", "b"})))
 		wantRefusalAtOnce(t, client.ReadMutex("k"), "(TIME); ")
 		wantRefusalAtOnce(t, client.Semaphore("k", 2), "(TIME); ")
@@ -97,7 +97,7 @@ func TestWithoutCONFIGAndPubSubEverythingLocks(t *testing.T) {
 	t.Parallel()
 	eachWayToDeny(t, []string{"CONFIG", "PUBLISH", "SUBSCRIBE"}, func(t *testing.T, open func([]redlock.Option) *redlock.Client) {
 		holder, rival := open(topologyOptions()), open(topologyOptions())
-		wantHandOver(t, holder, rival)
+		wantSuccession(t, holder, rival)
 		wantEveryKindToExclude(t, holder, rival, "k")
 
 		health, err := holder.Check(t.Context())

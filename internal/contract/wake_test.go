@@ -17,10 +17,10 @@ import (
 	"github.com/redlock/redlock/internal/rig/testbed"
 )
 
-// handOversWithoutAPoll passes a lock from one client to another several times, and returns how
+// successionsWithoutAPoll passes a lock from one client to another several times, and returns how
 // often the waiter entered without asking for its turn after the release. Only a wake-up can make it
 // do that, though a poll may happen to coincide with one.
-func handOversWithoutAPoll(t *testing.T, bed *testbed.Bed, kind lockKind, times, subscribers int) (n int) {
+func successionsWithoutAPoll(t *testing.T, bed *testbed.Bed, kind lockKind, times, subscribers int) (n int) {
 	t.Helper()
 	giver, taker := bed.Client(), bed.Client(noRetries)
 	watch := startMonitor(bed)
@@ -45,8 +45,8 @@ func handOversWithoutAPoll(t *testing.T, bed *testbed.Bed, kind lockKind, times,
 func TestReleaseWakesTheNextInLine(t *testing.T) {
 	t.Parallel()
 	forKinds(t, everyKind, 1, func(t *testing.T, bed *testbed.Bed, kind lockKind) {
-		if n := handOversWithoutAPoll(t, bed, kind, 10, 1); n < 5 {
-			t.Fatalf("%d of 10 hand-overs came by a wake-up", n)
+		if n := successionsWithoutAPoll(t, bed, kind, 10, 1); n < 5 {
+			t.Fatalf("%d of 10 changes of holder came by a wake-up", n)
 		}
 	})
 }
@@ -102,8 +102,8 @@ func TestPollStandsInWherePubSubIsDenied(t *testing.T) {
 			t.Parallel()
 			bed := testbed.NewOf(t, 3, rig.Config{})
 			rig.RunOn(t, bed.Servers, "ACL", "SETUSER", "default", rule)
-			if n := handOversWithoutAPoll(t, bed, everyKind[0], 2, subscribers); n > 0 {
-				t.Fatalf("%d hand-overs needed no poll, so that count is no evidence of a wake-up", n)
+			if n := successionsWithoutAPoll(t, bed, everyKind[0], 2, subscribers); n > 0 {
+				t.Fatalf("%d changes of holder needed no poll, so that count is no evidence of a wake-up", n)
 			}
 
 			here, there := bed.Client(), bed.Client()

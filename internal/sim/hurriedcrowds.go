@@ -18,7 +18,7 @@ func (w *world) tightDeadlines() {
 	}
 	hold := w.roundTrips(10 + w.IntN(11))
 	limit := w.between(23*hold, 27*hold)
-	// The key could finish a call this often, if a hand-over took two round trips.
+	// The key could finish a call this often, if a change of holder took two round trips.
 	pace := (hold + w.roundTrips(2)) / time.Duration(w.permits)
 	from := w.now() + 2*limit // the line has grown to its full length by then
 	to := from + 4*limit

@@ -119,10 +119,10 @@ func (w *world) manyKeys() {
 	took := c.timeFreshKeys(500 * ms)
 	w.measure(unrelatedLock, took <= mostSlowdown*usual, "an unrelated lock took %v beside waiters on %d keys, and %v without", took, len(held), usual)
 
-	var handOvers sync.WaitGroup
+	var successions sync.WaitGroup
 	var slowest time.Duration
 	for _, h := range sample(w.random, held, 10) {
-		w.spawn(&handOvers, func() {
+		w.spawn(&successions, func() {
 			w.sleep(w.between(0, 300*ms))
 			released := w.now()
 			_ = h.release()
@@ -132,9 +132,9 @@ func (w *world) manyKeys() {
 			slowest = max(slowest, cmp.Or(entered[h], w.now())-released)
 		})
 	}
-	w.outside(handOvers.Wait)
-	w.measure(promptHandOver, slowest <= w.roundTrips(fewRoundTrips),
-		"the slowest of 10 hand-overs took %.1f round trips, with waiters on %d keys", w.inRoundTrips(slowest), len(held))
+	w.outside(successions.Wait)
+	w.measure(promptSuccession, slowest <= w.roundTrips(fewRoundTrips),
+		"the slowest of 10 changes of holder took %.1f round trips, with waiters on %d keys", w.inRoundTrips(slowest), len(held))
 
 	w.setService(0)
 	c.cancel()
