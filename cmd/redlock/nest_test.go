@@ -11,6 +11,7 @@ import (
 )
 
 func TestRunInsideARunOfTheSameLockIsRefused(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	respelled := "redis://" + m.servers[2].Addr + "/0," + strings.Replace(m.servers[1].Addr, "127.0.0.1", "localhost", 1) + "," + m.servers[0].Addr
@@ -30,6 +31,7 @@ func TestRunInsideARunOfTheSameLockIsRefused(t *testing.T) {
 }
 
 func TestRunInsideARunOfAnotherLockWaitsAsUsual(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m, elsewhere := newMachineWithNodes(t), newMachineWithNodes(t)
 	for _, c := range []struct {

@@ -55,6 +55,7 @@ func TestWatchdogEndsWithTheRun(t *testing.T) {
 }
 
 func TestWatchdogThatWasStoppedDuringTheWaitStartsTheCommand(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	rival := m.hold("k", "rival")

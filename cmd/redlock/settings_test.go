@@ -44,6 +44,7 @@ func TestListInAnotherNotationIsRefusedByPosition(t *testing.T) {
 }
 
 func TestStrayCharactersAreRefusedByName(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	addr := rig.FreePort(t).Addr()
 	m := newMachine(t).with("REDLOCK_NODES=" + addr)
@@ -85,6 +86,7 @@ func TestStrayCharactersAreRefusedByName(t *testing.T) {
 }
 
 func TestUnusualPrefixesStillWork(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	wantHeld := func(m *machine, prefix string, flags ...string) {
@@ -125,6 +127,7 @@ func TestEveryPrintableCharacterWorksInAPasswordOfTheList(t *testing.T) {
 }
 
 func TestPasswordThatLooksLikeALeftoverIsBlamedOnlyWhenItIsWrong(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m, forms := newMachine(t).with("REDLOCK_NO_QUARANTINE=1", "REDLOCK_NODE_TIMEOUT=10s"), rig.StartURLForms(t)
 	inUserinfo, inParameter := forms.URLs[0], forms.URLs[len(forms.URLs)-1]
@@ -154,6 +157,7 @@ func TestNodeTimeoutLetsADistantNodeVote(t *testing.T) {
 }
 
 func TestPrivateAuthorityAndClientCertificate(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	authority := rig.NewCertificate(t)
 	server, own := rig.StartMember(t, rig.Access{Certificate: &authority}, "--tls-auth-clients", "yes"), authority.Issue(t)
@@ -188,6 +192,7 @@ func TestPrivateAuthorityAndClientCertificate(t *testing.T) {
 }
 
 func TestNamesInCertificatesOfTheSystemsAuthorities(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	if runtime.GOOS == "darwin" {
 		t.Skip("macOS ignores SSL_CERT_FILE")

@@ -187,6 +187,7 @@ func TestLockIsKeptForWorkInAnotherGroup(t *testing.T) {
 }
 
 func TestGroupWithoutTheJobsStreamsIsADaemon(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	for _, streams := range []string{">/dev/null 2>&1", ">log 2>&1", "<&- >&- 2>&-"} {
@@ -200,6 +201,7 @@ func TestGroupWithoutTheJobsStreamsIsADaemon(t *testing.T) {
 }
 
 func TestEarlierChildOfRedlockIsNoPartOfTheJob(t *testing.T) {
+	rig.Slow(t)
 	t.Parallel()
 	m := newMachineWithNodes(t)
 	for last, status := range map[string]int{"true": 0, "false": 1, "kill -KILL $PPID; sleep 100": exitSystem} {
