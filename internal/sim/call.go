@@ -236,13 +236,15 @@ func (c *call) prolong(key string, until time.Duration) {
 			vouched = max(vouched, times[w.nodeCount-w.quorum()])
 		}
 	}
-	// The node's clock may be the fast one.
-	if h.To <= vouched+scale(c.ttl, 1/(1+0.49*w.drift)) {
+	if h.To <= vouched+w.onFastestClock(c.ttl) {
 		w.report.Applied[backedByQuorum]++
 	} else {
 		w.expect(backedByQuorum, false, "%v, with a TTL of %v, though no majority that may vote has confirmed it since %v", h, c.ttl, max(vouched, 0))
 	}
 }
+
+// onFastestClock is the least true time that a node can take to count d.
+func (w *world) onFastestClock(d time.Duration) time.Duration { return scale(d, 1/(1+0.49*w.drift)) }
 
 // hold keeps the lease for a time, unless its context ends or the workload does. A loss must be prompt.
 func (c *call) hold(d time.Duration) {

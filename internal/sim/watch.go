@@ -70,7 +70,7 @@ func (c *conn) watchAnswer(op *script.Op, a *redisnode.Answer) {
 	if (op.Verb.Acquires() || op.Verb == script.Renew) && a.Err == nil && a.Number > 0 && !c.young {
 		call, at := c.callOf(op.Args.Value), c.ran
 		if op.Verb == script.Claim { // which gives the key no more time
-			at = max(at-max(call.ttl-a.TimeLeft(), 0), 1)
+			at = max(at-c.onFastestClock(max(call.ttl-a.TimeLeft(), 0)), 1)
 		}
 		call.grantOf(op.Args).confirmed[c.node.index] = at
 	}
