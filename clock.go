@@ -33,6 +33,26 @@ func (t instant) wallLeap(earlier instant) time.Duration {
 	return time.UnixMicro(t.wall).Sub(time.UnixMicro(earlier.wall)) - t.mono.Sub(earlier.mono)
 }
 
+// sooner is the deadline that has passed as soon as either t or u has. Each clock has its own order, since a suspend may lie between them.
+func (t instant) sooner(u instant) instant {
+	if u.mono.Before(t.mono) {
+		t.mono = u.mono
+	}
+	t.wall = min(t.wall, u.wall)
+	return t
+}
+
+// leapTolerance tells a suspend or a clock step from the error of reading two clocks in turn.
+const leapTolerance = 10 * time.Millisecond
+
+// passesAt is what the monotonic clock will read when t passes, as it seems now. Timers, and users, know no other clock.
+func (t instant) passesAt(now instant) time.Time {
+	if leap := now.wallLeap(t); leap > leapTolerance {
+		return t.mono.Add(-leap) // the wall clock will get there first
+	}
+	return t.mono
+}
+
 // expiryPrecision covers the rounding of an expiry to milliseconds on a node.
 const expiryPrecision = 2 * time.Millisecond
 

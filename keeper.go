@@ -11,12 +11,8 @@ import (
 	"github.com/redlock/redlock/internal/waitq"
 )
 
-const (
-	// longestSleep is how soon the keeper notices a suspend, which timers do not.
-	longestSleep = 250 * time.Millisecond
-	// leapTolerance tells a suspend or a clock step from the error of reading two clocks in turn.
-	leapTolerance = 10 * time.Millisecond
-)
+// longestSleep is how soon the keeper notices a suspend, which timers do not.
+const longestSleep = 250 * time.Millisecond
 
 // The keeper owns the state of all a client's grants and leases, so that "valid" and "lost" are
 // decided in one place. Its goroutine renews the grants, and ends those that run out.
@@ -92,8 +88,8 @@ func (g *grant) leastLeft(now clock) time.Duration {
 
 // endsAt is when the grant is lost unless it is renewed first.
 func (g *grant) endsAt() instant {
-	if limit, ok := g.limit(); ok && limit.mono.Before(g.until.mono) {
-		return limit
+	if limit, ok := g.limit(); ok {
+		return g.until.sooner(limit)
 	}
 	return g.until
 }
@@ -106,8 +102,9 @@ func (g *grant) takenAway() error {
 func (k *keeper) adopt(grants []*grant) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if now := k.now.mono(); len(grants) > 0 && k.ttls.holding(now) {
-		k.unannounced, k.announceAt = slices.Clone(grants), now.Add(longestSleep/2)
+	now := k.now()
+	if len(grants) > 0 && k.ttls.holding(now.mono) {
+		k.unannounced, k.announceAt = slices.Clone(grants), now.mono.Add(longestSleep/2)
 	}
 	for _, g := range grants {
 		if k.closed {
@@ -117,7 +114,7 @@ func (k *keeper) adopt(grants []*grant) {
 		g.renews, g.due = true, g.until.mono.Sub(k.epoch)
 		heap.Push(&k.schedule, g)
 		k.noteTTLLocked(g)
-		k.scheduleRenewalLocked(g, k.firstPeriodLocked(g))
+		k.scheduleRenewalLocked(g, k.firstPeriodLocked(g), now)
 	}
 }
 
@@ -132,8 +129,8 @@ func (k *keeper) discard(grants []*grant) {
 }
 
 // scheduleLocked has the goroutine look at a grant at the given time, or at its end if that is sooner.
-func (k *keeper) scheduleLocked(g *grant, due time.Time) {
-	if end := g.endsAt().mono; end.Before(due) {
+func (k *keeper) scheduleLocked(g *grant, due time.Time, now instant) {
+	if end := g.endsAt().passesAt(now); end.Before(due) {
 		due = end
 	}
 	g.due = due.Sub(k.epoch)

@@ -122,7 +122,7 @@ func (k *keeper) bind(l *Lease, fresh []*grant) error {
 				g.bounds = cmp.Or(g.bounds, new(bounds))
 				g.bounds.most = now.add(config.maxHold)
 			}
-			k.scheduleRenewalLocked(g, k.firstPeriodLocked(g))
+			k.scheduleRenewalLocked(g, k.firstPeriodLocked(g), now)
 		}
 	}
 	slices.SortFunc(l.refs, func(a, b *ref) int { return strings.Compare(a.grant.Key.Name, b.grant.Key.Name) })
@@ -149,12 +149,8 @@ func (k *keeper) validUntil(l *Lease) time.Time {
 
 func (l *Lease) validUntilLocked(now instant) (until time.Time) {
 	for _, r := range l.refs {
-		end := r.grant.endsAt()
-		if leap := now.wallLeap(end); leap > leapTolerance {
-			end.mono = end.mono.Add(-leap) // the wall clock will get there first
-		}
-		if until.IsZero() || end.mono.Before(until) {
-			until = end.mono
+		if end := r.grant.endsAt().passesAt(now); until.IsZero() || end.Before(until) {
+			until = end
 		}
 	}
 	return until

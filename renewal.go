@@ -70,15 +70,15 @@ func (k *keeper) firstPeriodLocked(g *grant) time.Duration {
 }
 
 // scheduleRenewalLocked makes a grant due so long after its last confirmed round began.
-func (k *keeper) scheduleRenewalLocked(g *grant, period time.Duration) {
-	due := g.until.mono
+func (k *keeper) scheduleRenewalLocked(g *grant, period time.Duration, now instant) {
+	due := g.until.passesAt(now)
 	if g.renews {
 		due = due.Add(period - validity(g.ttl, k.drift))
 	}
 	if g.renews && k.isCrowdedLocked() && period > 4*renewalTick {
 		due = k.epoch.Add(due.Sub(k.epoch).Truncate(renewalTick))
 	}
-	k.scheduleLocked(g, due)
+	k.scheduleLocked(g, due, now)
 }
 
 func (k *keeper) backlogOfLocked(g *grant) *backlog {
@@ -107,7 +107,7 @@ func (k *keeper) dueRenewalsLocked(now instant) (rounds []*round) {
 		if g.renews && !g.inBacklog {
 			k.enqueueLocked(g, now)
 		}
-		k.scheduleLocked(g, now.mono.Add(g.endsAt().left(now)))
+		k.scheduleLocked(g, now.mono.Add(g.endsAt().left(now)), now)
 	}
 	for k.failing.isReady() || k.sound.isReady() {
 		rounds = k.startRenewalsLocked(&k.sound, now, k.startRenewalsLocked(&k.failing, now, rounds))
@@ -131,7 +131,7 @@ func (k *keeper) startRenewalsLocked(b *backlog, now instant, rounds []*round) [
 		g.renewal = k.newRenewalLocked(g, now)
 		g.renewal.backlog = b
 		b.underWay++
-		k.scheduleLocked(g, g.renewal.round.deadline)
+		k.scheduleLocked(g, g.renewal.round.deadline, now)
 		rounds = append(rounds, g.renewal.round)
 	}
 	return rounds
@@ -246,14 +246,14 @@ func (k *keeper) applyVerdictLocked(r *renewal, v verdict, now instant) {
 			k.noteTTLLocked(g)
 		}
 		if g.renewal == nil {
-			k.scheduleRenewalLocked(g, g.ttl/3)
+			k.scheduleRenewalLocked(g, g.ttl/3, now)
 		}
 	case refused:
 		k.endGrantLocked(g, g.takenAway())
 	default:
 		g.renewalErr = k.dispatcher.failure(r.round)
 		if scheduled {
-			k.scheduleLocked(g, now.mono.Add(min(retryPause, g.ttl/10)))
+			k.scheduleLocked(g, now.mono.Add(min(retryPause, g.ttl/10)), now)
 		}
 	}
 }

@@ -112,6 +112,53 @@ func TestTimingASuspendEndsLeasesAtOnce(t *testing.T) {
 	})
 }
 
+// The keeper looks at its grants when it notices a suspend. One that a round brings afterwards must allow for it too.
+func TestTimingASuspendDuringARoundCounts(t *testing.T) {
+	const suspend, roundTrip = 8 * time.Second, 600 * milli
+	const end = defaultValidity - suspend
+	suspendSoon := func(s *stage) {
+		s.set(manner{delay: roundTrip}, 0, 1, 2, 3, 4)
+		time.AfterFunc(milli, func() { s.wallOffset.Store(int64(suspend)) })
+	}
+	endsAt := func(s *stage, lease *Lease, want time.Duration) {
+		s.t.Helper()
+		s.at("the validity ends", lease.Until(), want)
+		<-lease.Context().Done()
+		s.at("the context ended", time.Now(), want)
+	}
+	read := func(s *stage, opts ...LockOption) *Lease { // a mutex would refuse so stale a fence
+		s.acquire("keeps the keeper awake")
+		suspendSoon(s)
+		lease, err := s.ReadMutex("k", opts...).TryAcquire(s.t.Context())
+		if err != nil {
+			s.t.Fatal(err)
+		}
+		return lease
+	}
+	for name, story := range map[string]func(*stage){
+		"an acquire": func(s *stage) { endsAt(s, read(s, WithoutRenewal()), end) },
+		"an acquire whose MaxHold is the sooner by the monotonic clock": func(s *stage) {
+			lease := read(s, WithMaxHold(5*time.Second))
+			s.set(manner{failure: errDown}, 0, 1, 2, 3, 4)
+			endsAt(s, lease, end)
+		},
+		"an acquire that is then renewed in time": func(s *stage) {
+			lease := read(s)
+			time.Sleep(time.Minute)
+			s.is("the lease", lease.Err(), nil)
+		},
+		"Extend": func(s *stage) {
+			lease := s.acquire("k", WithoutRenewal())
+			time.Sleep(100 * milli)
+			suspendSoon(s)
+			s.is("Extend", lease.Extend(s.t.Context()), nil)
+			endsAt(s, lease, 100*milli+end)
+		},
+	} {
+		t.Run(name, func(t *testing.T) { onStage(t, story) })
+	}
+}
+
 func TestTimingLeasesEndAtTheirLimits(t *testing.T) {
 	onStage(t, func(s *stage) {
 		fixed, aged := s.acquire("a", WithoutRenewal()), s.acquire("b", WithMaxHold(25*time.Second))

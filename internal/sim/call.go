@@ -251,7 +251,11 @@ func (c *call) hold(d time.Duration) {
 	w := c.client
 	w.sleepUnless(d, c.lease.Context().Done(), w.stopping)
 	w.awaitResume()
-	if errors.Is(c.lease.Err(), redlock.ErrLost) && w.troubled < c.asked {
+	since := c.asked
+	if len(c.keys) == 1 && c.outer == nil { // its grant is as new as the lease, so a suspend before that is no excuse
+		since = c.keyLeases[0].From
+	}
+	if errors.Is(c.lease.Err(), redlock.ErrLost) && w.troubled < since {
 		// Timers are on the true time, and so late for a fast clock.
 		late := w.clock.mono().Sub(c.lease.Until())
 		w.expect(noticeOfLoss, late < 20*ms, "call %d learnt of its loss %v late", c.id, late)
