@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/redlock/redlock/internal/gate"
 	"github.com/redlock/redlock/internal/handle"
 	"github.com/redlock/redlock/internal/script"
 )
@@ -85,11 +84,8 @@ func swapForHandle(ctx context.Context, k *keeper, config *lockConfig, grants []
 			d.release(kept[i])
 		}
 	}()
-	room := admission{class: gate.Keeping, key: grants[0].Key, closing: d.closing}
-	for _, g := range grants {
-		room.weight += g.Key.Weight()
-	}
-	if err := d.admit(&room, func(error) context.Context { return ctx }); err != nil {
+	room, err := d.admitGrants(ctx, grants)
+	if err != nil {
 		return "", cmp.Or(context.Cause(ctx), err)
 	}
 	defer d.dismiss(&room)

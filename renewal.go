@@ -258,17 +258,24 @@ func (k *keeper) applyVerdictLocked(r *renewal, v verdict, now instant) {
 	}
 }
 
-// renewNow renews grants in one round each, outside the schedule, and returns the first failure.
-func (k *keeper) renewNow(ctx context.Context, grants []*grant) error {
-	d := k.dispatcher
+// admitGrants waits for room for one round for each of grants. The caller gives it back with dismiss.
+func (d *dispatcher) admitGrants(ctx context.Context, grants []*grant) (admission, error) {
 	room := admission{class: gate.Keeping, key: grants[0].Key, closing: d.closing}
 	for _, g := range grants {
 		room.weight += g.Key.Weight()
 	}
+	err := d.admit(&room, func(error) context.Context { return ctx })
+	return room, err
+}
+
+// renewNow renews grants in one round each, outside the schedule, and returns the first failure.
+func (k *keeper) renewNow(ctx context.Context, grants []*grant) error {
+	d := k.dispatcher
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := d.admit(&room, func(error) context.Context { return ctx }); err != nil {
+	room, err := d.admitGrants(ctx, grants)
+	if err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
 	defer d.dismiss(&room)
