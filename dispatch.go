@@ -264,6 +264,14 @@ func (d *dispatcher) refusal(r *round, v verdict) error {
 	return d.failure(r)
 }
 
+// failureUnlessMajority is the QuorumError that names the failed nodes, or nil if a majority is left without them.
+func (d *dispatcher) failureUnlessMajority(failed []*NodeError) error {
+	if len(d.nodes)-len(failed) >= majority(len(d.nodes)) {
+		return nil
+	}
+	return &QuorumError{Nodes: failed}
+}
+
 // everyNodeFailed is the QuorumError for a cause that all nodes share.
 func (d *dispatcher) everyNodeFailed(cause error) error {
 	failure := &QuorumError{}

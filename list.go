@@ -112,15 +112,12 @@ func (c *Client) scan(caller context.Context, prefix string) (_ <-chan string, f
 	return names, func() error {
 		cancel()
 		all.Wait()
-		failure := &QuorumError{}
+		var failed []*NodeError
 		for i, n := range d.nodes {
 			if errs[i] != nil {
-				failure.Nodes = append(failure.Nodes, &NodeError{Addr: n.addr, Err: errs[i]})
+				failed = append(failed, &NodeError{Addr: n.addr, Err: errs[i]})
 			}
 		}
-		if len(d.nodes)-len(failure.Nodes) >= majority(len(d.nodes)) {
-			return nil
-		}
-		return failure
+		return d.failureUnlessMajority(failed)
 	}
 }
