@@ -71,8 +71,8 @@ type inspection struct {
 	all       []script.View // and of those in quarantine too
 }
 
-// statusOf also returns the values of the key's holders.
-func (c *Client) statusOf(found *inspection) (status Status, holders []string) {
+// statusOf also returns the key's holders.
+func (c *Client) statusOf(found *inspection) (status Status, holders []*holder) {
 	if status.State = StateUnknown; found.hasQuorum {
 		status, holders = summarize(found.voters, len(c.dispatcher.nodes), c.now())
 	}
@@ -159,8 +159,8 @@ func holdersIn(views []script.View) []*holder {
 	return all
 }
 
-// summarize gives the state of a key, and the values of its holders, from the views of a majority of this many nodes.
-func summarize(views []script.View, nodes int, now instant) (status Status, holders []string) {
+// summarize gives the state of a key, and its holders, from the views of a majority of this many nodes.
+func summarize(views []script.View, nodes int, now instant) (status Status, holders []*holder) {
 	status.State = StateFree
 	free := 0
 	for _, view := range views {
@@ -181,7 +181,7 @@ func summarize(views []script.View, nodes int, now instant) (status Status, hold
 		if len(h.left) < enough {
 			continue
 		}
-		holders = append(holders, h.Value)
+		holders = append(holders, h)
 		slices.SortFunc(h.left, longestFirst)
 		if left := h.left[enough-1]; status.TimeLeft == 0 || longestFirst(left, status.TimeLeft) < 0 {
 			status.TimeLeft, status.Age = left, ageOf(h.Value, now)

@@ -70,8 +70,8 @@ func (c *Client) list(ctx context.Context, prefix string, yield func(Status, err
 	return err
 }
 
-func isOurs(value string) bool {
-	_, _, ours := script.ParseValue(value)
+func isOurs(h *holder) bool {
+	_, _, ours := script.ParseValue(h.Value)
 	return ours
 }
 

@@ -59,9 +59,15 @@ func (s sighting) isLike(other sighting) bool {
 func (c *Client) look(ctx context.Context, key string) sighting {
 	found, err := c.inspect(ctx, key, forceRule)
 	status, holders := c.statusOf(found)
-	slices.Sort(holders)
-	sure := slices.DeleteFunc(holdersIn(found.voters), func(h *holder) bool { return len(h.left) < majority(len(found.nodes)) })
-	return sighting{status, err, holders, status.State == StateHeld && len(sure) < max(len(holders), 1)}
+	seen := sighting{Status: status, err: err, isDoubtful: status.State == StateHeld && len(holders) == 0}
+	for _, h := range holders {
+		seen.holders = append(seen.holders, h.Value)
+		if len(h.left) < majority(len(found.nodes)) {
+			seen.isDoubtful = true
+		}
+	}
+	slices.Sort(seen.holders)
+	return seen
 }
 
 func (c *Client) pause(ctx context.Context, until <-chan time.Time) {
