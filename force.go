@@ -33,7 +33,7 @@ func (c *Client) ForceRelease(ctx context.Context, key string) error {
 		return err
 	}
 	c.dispatcher.notify(c.dispatcher.everyNode(), script.Op{Verb: script.Clean, Args: &script.Args{Key: &k}}, nil)
-	found, err := c.inspect(ctx, key, forceRule)
+	found, err := c.inspect(ctx, key, responsiveNodesRule)
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (c *Client) evict(ctx context.Context, holders []*holder) error {
 		ttl, _, _ := script.ParseValue(h.Value)
 		barFor := c.nodeTimeout + 2*ttl
 		op := script.Op{Verb: script.Force, Args: &h.Args, Number: barFor.Milliseconds()}
-		rounds[i] = c.dispatcher.newRound(op, forceRule, start, c.nodeTimeout)
+		rounds[i] = c.dispatcher.newRound(op, responsiveNodesRule, start, c.nodeTimeout)
 	}
 	return c.askAll(ctx, rounds...)
 }

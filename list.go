@@ -49,7 +49,7 @@ func (c *Client) list(ctx context.Context, prefix string, yield func(Status, err
 		var rounds []*round
 		for _, name := range batch {
 			if key, err := c.newKey(name); err == nil && !seen[name] {
-				seen[name], rounds = true, append(rounds, c.newInspection(&key, forceRule))
+				seen[name], rounds = true, append(rounds, c.newInspection(&key, responsiveNodesRule))
 			}
 		}
 		c.dispatcher.send(c.dispatcher.everyNode(), rounds...)

@@ -213,8 +213,9 @@ func releaseRule(t tally) verdict {
 	return v
 }
 
-// forceRule is for a forced release or a repeated look, which should reach every node that keeps up, and wait for no other.
-func forceRule(t tally) verdict {
+// responsiveNodesRule hears every node that keeps up, and waits for no other. A forced release should reach all that it can,
+// and a list or a watch would wait for a dead node again at each look.
+func responsiveNodesRule(t tally) verdict {
 	switch {
 	case t.pending > 0 && t.yes >= majority(t.nodes):
 		return openUntilOverdue

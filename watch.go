@@ -57,7 +57,7 @@ func (s sighting) isLike(other sighting) bool {
 }
 
 func (c *Client) look(ctx context.Context, key string) sighting {
-	found, err := c.inspect(ctx, key, forceRule)
+	found, err := c.inspect(ctx, key, responsiveNodesRule)
 	status, holders := c.statusOf(found)
 	seen := sighting{Status: status, err: err, isDoubtful: status.State == StateHeld && len(holders) == 0}
 	for _, h := range holders {
