@@ -6,8 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/redlock/redlock/internal/gate"
-	"github.com/redlock/redlock/internal/handle"
 	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/waitq"
 )
@@ -29,11 +27,11 @@ func acquire(ctx context.Context, k *keeper, lock *lockSpec, once bool) (*Lease,
 	if lock.mode != script.Exclusive && lock.config.ownsMinHold {
 		return nil, invalid("WithMinHold is for a Mutex or a MultiMutex; leave it out for readers and permits")
 	}
-	return obtain(ctx, k, lock, once, nil)
+	return obtain(ctx, k, lock, once, (*acquisition).run)
 }
 
-// obtain makes one acquisition. It gets the keys from a handle, unless that is nil.
-func obtain(ctx context.Context, k *keeper, lock *lockSpec, once bool, from *handle.Handle) (*Lease, error) {
+// obtain makes one acquisition, in which getKeys binds a grant of each key to the lease.
+func obtain(ctx context.Context, k *keeper, lock *lockSpec, once bool, getKeys func(*acquisition) error) (*Lease, error) {
 	d := k.dispatcher
 	if d.beginCall() {
 		defer d.endCall()
@@ -61,14 +59,9 @@ func obtain(ctx context.Context, k *keeper, lock *lockSpec, once bool, from *han
 		a.closing = d.closing // Shutdown lets a holder finish
 	}
 
-	var err error
-	switch {
-	case isClosed(a.closing):
-		err = ErrClosed
-	case from != nil:
-		err = a.resume(from)
-	default:
-		err = a.run()
+	err := ErrClosed
+	if !isClosed(a.closing) {
+		err = getKeys(&a)
 	}
 	if err != nil {
 		err = cmp.Or(lease.Err(), err) // a key that it borrowed may have been lost meanwhile
@@ -180,66 +173,4 @@ func (a *acquisition) refresh() error {
 		return nil
 	}
 	return a.keeper.renewNow(a.ctx, a.grants)
-}
-
-// resume gets the lease a grant of each key that a handle keeps.
-func (a *acquisition) resume(h *handle.Handle) error {
-	won, err := a.claim(h)
-	if err != nil {
-		return err
-	}
-	// A Shutdown from now on waits for this lease. One that came first, or a Close, leaves the handle to another process.
-	if !a.keeper.promise(a.lease) {
-		won.rollBack(0)
-		return ErrClosed
-	}
-	defer a.keeper.retire()
-
-	// The handle is used up now, whatever happens: restoring it after a renewal would give it a later expiry.
-	d := a.dispatcher
-	a.grants = won.grants
-	a.keeper.adopt(a.grants)
-	spends := make([]*round, len(a.grants))
-	for i, g := range a.grants {
-		spend := script.Op{Verb: script.Spend, Args: &script.Args{Key: g.Key, Value: h.Value, Millis: script.Millis(h.TTL)}}
-		spends[i] = d.newRound(spend, nil, d.now(), d.nodeTimeout)
-	}
-	d.send(d.everyNode(), spends...)
-
-	if least := a.lock.minHold(); least > 0 {
-		a.keeper.holdFor(a.grants, least)
-		err = a.keeper.renewNow(context.WithoutCancel(a.ctx), a.grants)
-	} else {
-		_ = a.keeper.renewNow(a.ctx, a.grants) // the keeper tries again, and bind finds a loss
-	}
-	if err == nil {
-		err = a.keeper.bind(a.lease, a.grants)
-	}
-	if err != nil && !errors.Is(err, ErrLost) { // as text only, or the caller would try the handle again
-		return keyError(ErrLost, h.Keys[0], "was resumed, which used up the handle, but then failed with "+err.Error())
-	}
-	return err
-}
-
-// claim tries until one attempt has every key. The pause is random, so that rivals that split the vote part.
-func (a *acquisition) claim(h *handle.Handle) (*attempt, error) {
-	for ; a.waitCtx.Err() == nil; a.rest() {
-		if isClosed(a.closing) {
-			return nil, ErrClosed
-		}
-		if err := checkDeadline(h, a.dispatcher.now()); err != nil {
-			return nil, err
-		}
-		try := &attempt{wait: &a.wait, lock: a.lock, keys: a.lock.keys, class: gate.Continuing, claims: h}
-		_, err := try.run(a.ctx)
-		if err == nil {
-			return try, nil
-		} else if errors.Is(err, ErrLost) {
-			return nil, err
-		}
-		if err := a.failedIn(try.stoppedBy, err); err != nil {
-			return nil, err
-		}
-	}
-	return nil, a.giveUp()
 }

@@ -1,12 +1,10 @@
 package redlock
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
 	"github.com/redlock/redlock/internal/gate"
-	"github.com/redlock/redlock/internal/handle"
 	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/waitq"
@@ -15,12 +13,11 @@ import (
 // An attempt is one try for some keys of a lock, with a fresh token, so that a late release of one
 // attempt cannot free the next.
 type attempt struct {
-	wait   *wait
-	lock   *lockSpec
-	keys   []script.Key
-	from   origin
-	class  gate.Class
-	claims *handle.Handle // for a try of Resume
+	wait  *wait
+	lock  *lockSpec
+	keys  []script.Key
+	from  origin
+	class gate.Class
 
 	grants []*grant
 	rounds []*round // the latest for each grant
@@ -51,33 +48,54 @@ func (a *attempt) queued(reason error) context.Context {
 // rest are rolled back, whatever has become of ctx.
 func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 	d := a.wait.dispatcher
-	room := admission{class: a.class, key: &a.keys[0], once: a.wait.once(), closing: a.wait.closing}
-	for i := range a.keys {
-		room.weight += a.keys[i].Weight()
-	}
-	if err := d.admit(&room, a.queued); err != nil {
+	room, err := a.admit()
+	if err != nil {
 		return nil, err
 	}
 	defer d.dismiss(&room)
 
-	if err := a.awaitMajority(ctx); err != nil {
-		return nil, err
-	}
-	start := d.now()
-	proposal, err := start.proposal()
+	start, proposal, err := a.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	a.ask(start, proposal)
+	a.ask(start, script.Op{Verb: script.Acquire, Number: proposal}, script.Token{})
 	won, err := a.await(ctx, len(a.keys))
-	if (a.claims == nil || err == nil) && a.writeBack(won) {
-		if backed, backErr := a.await(ctx, won); backErr != nil {
-			won, err = backed, backErr
-		}
+	if backed, backErr := a.backFences(ctx, won); backErr != nil {
+		won, err = backed, backErr
 	}
-	if a.claims != nil {
-		won, err = a.settleClaim(start, won, err)
+	won, err = a.checkInTime(ctx, won, err)
+	if won == 0 && a.from.ticket != "" { // before the roll-back can give its turn away
+		a.from.lines.Rejoin(a.from.place, a.grants[0].acquiredOn.Load() != 0)
 	}
+	for _, g := range a.grants[won:] {
+		d.release(&g.token)
+	}
+	return a.grants[:won], err
+}
+
+// admit waits for room for the attempt's rounds. The caller gives it back with dismiss.
+func (a *attempt) admit() (admission, error) {
+	room := admission{class: a.class, key: &a.keys[0], once: a.wait.once(), closing: a.wait.closing}
+	for i := range a.keys {
+		room.weight += a.keys[i].Weight()
+	}
+	err := a.wait.dispatcher.admit(&room, a.queued)
+	return room, err
+}
+
+// begin returns the instant from which the attempt's validity runs, and the least fence that it proposes.
+func (a *attempt) begin(ctx context.Context) (start instant, proposal int64, err error) {
+	if err = a.awaitMajority(ctx); err != nil {
+		return instant{}, 0, err
+	}
+	start = a.wait.dispatcher.now()
+	proposal, err = start.proposal()
+	return start, proposal, err
+}
+
+// checkInTime passes on how many keys were won, and why no more, unless ctx or their validity has ended meanwhile.
+func (a *attempt) checkInTime(ctx context.Context, won int, err error) (int, error) {
+	d := a.wait.dispatcher
 	switch {
 	case won == 0:
 	case ctx.Err() != nil: // in a race with a grant, cancellation wins
@@ -88,23 +106,7 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 	if failure, ok := errors.AsType[*QuorumError](err); ok && failure.overload == "" {
 		failure.outranTTL = a.grants[0].until.passed(d.now())
 	}
-	if won == 0 && a.from.ticket != "" { // before the roll-back can give its turn away
-		a.from.lines.Rejoin(a.from.place, a.grants[0].acquiredOn.Load() != 0)
-	}
-	a.rollBack(won)
-	return a.grants[:won], err
-}
-
-// rollBack undoes the attempt for all but its first n keys.
-func (a *attempt) rollBack(n int) {
-	d := a.wait.dispatcher
-	for _, g := range a.grants[n:] {
-		if a.claims == nil {
-			d.release(&g.token)
-		} else {
-			d.giveBack(&g.token, script.Op{Verb: script.Restore, Args: &g.Args, Other: a.claims.Value}, a.claims.TTL)
-		}
-	}
+	return won, err
 }
 
 // awaitMajority checks that a majority is back, if it has been failing. An acquire would hold the key on the
@@ -126,13 +128,11 @@ func (a *attempt) awaitMajority(ctx context.Context) error {
 	return err
 }
 
-func (a *attempt) ask(start instant, proposal int64) {
+// ask sends op for each key, with a fresh value. t has what that value should say beyond the lock's own settings.
+func (a *attempt) ask(start instant, op script.Op, t script.Token) {
 	d, config := a.wait.dispatcher, a.lock.config
 	valid := validity(config.ttl, d.drift)
-	op, t := script.Op{Verb: script.Acquire, Number: proposal}, script.Token{Random: d.env.Random(), Acquired: start.wall, Lasts: a.lock.minHold()}
-	if h := a.claims; h != nil {
-		op.Verb, op.Other, t.Claims, t.Lasts = script.Claim, h.Value, h.Value, max(t.Lasts, h.TTL)
-	}
+	t.Random, t.Acquired, t.Lasts = d.env.Random(), start.wall, max(t.Lasts, a.lock.minHold())
 	if t.Lasts <= config.ttl {
 		t.Lasts = 0
 	}
@@ -170,6 +170,14 @@ func (a *attempt) await(ctx context.Context, n int) (int, error) {
 	return n, nil
 }
 
+// backFences returns how many of the first n keys have their fence on a majority, and why the next has not.
+func (a *attempt) backFences(ctx context.Context, n int) (int, error) {
+	if !a.writeBack(n) {
+		return n, nil
+	}
+	return a.await(ctx, n)
+}
+
 // writeBack chooses the fences of the first n keys, which a majority has granted. Where the nodes'
 // counters disagree it starts a second round to put the fence on a majority, and reports that it did.
 func (a *attempt) writeBack(n int) (started bool) {
@@ -198,50 +206,4 @@ func (a *attempt) writeBack(n int) (started bool) {
 		a.rounds[i], started = r, true
 	}
 	return started
-}
-
-// settleClaim makes a try of Resume win every key or none. Its validity follows the time that the handle's value had
-// left, since a claim does not move the expiry.
-func (a *attempt) settleClaim(start instant, won int, err error) (int, error) {
-	d := a.wait.dispatcher
-	if won < len(a.keys) {
-		if r := a.stoppedBy; r.op.Verb == script.Claim && isUsedUp(r.snapshot()) {
-			return 0, keyError(ErrLost, r.op.Args.Key.Name, "is no longer kept for this handle, which was resumed before, has run out, or was released by force")
-		}
-		return 0, err
-	}
-	if err := checkDeadline(a.claims, d.now()); err != nil {
-		return 0, err
-	}
-	least := min(a.lock.config.ttl, a.claims.TTL)
-	for _, r := range a.rounds {
-		claim := cmp.Or(r.acquire, r).snapshot()
-		for node, v := range claim.votes {
-			if v.kind == yes {
-				least = min(least, claim.detail(node).TimeLeft())
-			}
-		}
-	}
-	for _, g := range a.grants {
-		g.until = start.add(validity(least, d.drift))
-	}
-	return won, nil
-}
-
-// isUsedUp reports whether so many nodes will never have a handle's value again that no claim can get a majority.
-func isUsedUp(claim snapshot) bool {
-	left := len(claim.votes)
-	for node, v := range claim.votes {
-		if v.kind == no && !claim.detail(node).IsContested() {
-			left--
-		}
-	}
-	return left < majority(len(claim.votes))
-}
-
-func checkDeadline(h *handle.Handle, now instant) error {
-	if now.wall < h.Deadline {
-		return nil
-	}
-	return keyError(ErrLost, h.Keys[0], "was not resumed within its TTL of "+h.TTL.String()+", by this machine's clock")
 }

@@ -117,37 +117,3 @@ func swapForHandle(ctx context.Context, k *keeper, config *lockConfig, grants []
 	}
 	return h.String(), nil
 }
-
-// Resume takes over the lock that [Lease.Detach] has kept for a handle, ahead of all who wait. The lease is like one from
-// [Lock.Acquire] with these options, and has new, higher fences. The client needs the same nodes and prefix as the one that detached.
-//
-// However often a handle is delivered, at most one Resume of it succeeds. The others return [ErrLost], as does one that comes
-// too late. A handle that is damaged, is for another prefix, or has a TTL above this client's MaxTTL is [ErrInvalid].
-// Resume waits through passing faults as Acquire does. After [ErrNoQuorum], [ErrBusy] or the context's error, it may be called again.
-func (c *Client) Resume(ctx context.Context, handle string, opts ...LockOption) (*Lease, error) {
-	if ctx == nil {
-		return nil, errNilContext
-	}
-	h, err := c.readHandle(handle)
-	if err != nil {
-		return nil, err
-	}
-	lock := c.MultiMutex(h.Keys, opts...)
-	if lock.err != nil {
-		return nil, lock.err
-	}
-	return obtain(ctx, c.keeper, &lock.spec, false, h)
-}
-
-func (c *Client) readHandle(text string) (*handle.Handle, error) {
-	switch h, err := handle.Parse(text); {
-	case err != nil:
-		return nil, invalid("the handle %v", err)
-	case h.Prefix != c.prefix:
-		return nil, invalid("the handle is for the prefix %s, and this client has %s", quote(h.Prefix), quote(c.prefix))
-	case h.TTL > c.maxTTL:
-		return nil, invalid("the handle's TTL of %v is above this client's MaxTTL of %v; give all clients the same WithMaxTTL", h.TTL, c.maxTTL)
-	default:
-		return h, nil
-	}
-}

@@ -42,7 +42,7 @@ var knownBreaks = []knownBreak{
 		edit("internal/script/lua/handover.lua", "if left <= 0 or is_spent(k, handle) then", "if not found then\n found, left = handle, 500\n call('SET', lock, handle, 'PX', 500)\n elseif left <= 0 then"),
 	}},
 	{"swap-by-release", []exact.Edit{edit("internal/script/lua/handover.lua", "call('SET', lock, handle, 'PX', ttl)", "call('DEL', lock)")}},
-	{"full-validity-of-a-claim", []exact.Edit{edit("attempt.go", "least = min(least, claim.detail(node).TimeLeft())", "_ = node")}},
+	{"full-validity-of-a-claim", []exact.Edit{edit("resume.go", "least = min(least, claim.detail(node).TimeLeft())", "_ = node")}},
 	{"no-least-hold", []exact.Edit{edit("renewal.go", "left > g.ttl {", "false {")}},
 	{"no-ttl-in-refusal", []exact.Edit{edit("round.go", "min(a.LongerTTL(), longestTTL))", "0)")}},
 }
