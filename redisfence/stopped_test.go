@@ -2,9 +2,6 @@ package redisfence_test
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"testing"
 	"time"
 
@@ -38,54 +35,18 @@ func testStoppedHolder(t *testing.T, s *store) {
 			second.TTL, second.Amount = time.Hour, 50
 			rig.Must(t, s.Set(t.Context(), "balance:"+name, 100, 0).Err())
 
-			arg, err := json.Marshal(first)
-			rig.Must(t, err)
-			holder := withdrawer.Start(t, string(arg))
-			wantLine(t, holder, "read")
-			rig.Must(t, holder.Pause())
+			holder := withdrawer.StartPaused(t, first)
 			if c.outcome == "stale" {
 				rig.Must(t, s.Del(t.Context(), "p:"+name).Err())
 			}
 
-			rig.Must(t, second.make(rig.Context(t), func() {
-				rig.Must(t, holder.Send("go"))
-				rig.Must(t, holder.Resume())
-				wantLine(t, holder, c.outcome)
-			}))
+			rig.Must(t, second.make(rig.Context(t), func() { holder.Finish(t, c.outcome) }))
 			s.wantValue(t, "balance:"+name, "50")
 		})
 	}
 }
 
-func wantLine(t *testing.T, worker *rig.WorkerProcess, want string) {
-	t.Helper()
-	if got, err := worker.ReadLine(); err != nil || got != want {
-		t.Fatalf("the holder said %q (error %v), want %q", got, err, want)
-	}
-}
-
-// withdrawer makes one withdrawal. After its read it waits for a line.
-var withdrawer = rig.NewWorker("withdrawer", func(args []string) error {
-	var w withdrawal
-	if err := json.Unmarshal([]byte(args[0]), &w); err != nil {
-		return err
-	}
-	err := w.make(context.Background(), func() {
-		fmt.Println("read")
-		_, _ = fmt.Scanln(new(string))
-	})
-	switch {
-	case err == nil:
-		fmt.Println("written")
-	case errors.Is(err, redisfence.ErrStale):
-		fmt.Println("stale")
-	case errors.Is(err, redlock.ErrLost):
-		fmt.Println("lost")
-	default:
-		return err
-	}
-	return nil
-})
+var withdrawer = rig.NewHolder("withdrawer", withdrawal.make, redisfence.ErrStale, redlock.ErrLost)
 
 // A withdrawal has all that a process needs to make it.
 type withdrawal struct {

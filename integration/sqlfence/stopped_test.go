@@ -3,9 +3,7 @@ package sqlfence_test
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"testing"
 	"time"
 
@@ -57,54 +55,19 @@ func TestStoppedHolder(t *testing.T) {
 				second := first
 				second.To, second.Amount, second.TTL = "carol", 50, time.Hour
 
-				arg, err := json.Marshal(first)
-				rig.Must(t, err)
-				holder := payer.Start(t, string(arg))
-				wantLine(t, holder, "read")
-				rig.Must(t, holder.Pause())
+				holder := payer.StartPaused(t, first)
 
 				c.endLease(t, first.Prefix)
 				rig.Must(t, second.make(t.Context(), func() {}))
 
-				rig.Must(t, holder.Send("go"))
-				rig.Must(t, holder.Resume())
-				wantLine(t, holder, c.outcome)
+				holder.Finish(t, c.outcome)
 				s.wantBalances(t, c.alice, c.bob, c.carol)
 			})
 		}
 	})
 }
 
-func wantLine(t *testing.T, worker *rig.WorkerProcess, want string) {
-	t.Helper()
-	if got, err := worker.ReadLine(); err != nil || got != want {
-		t.Fatalf("the holder said %q (error %v), want %q", got, err, want)
-	}
-}
-
-// payer makes one payment. After its read it waits for a line, renewing its lease
-// for as long as it is allowed to run.
-var payer = rig.NewWorker("payer", func(args []string) error {
-	var p payment
-	if err := json.Unmarshal([]byte(args[0]), &p); err != nil {
-		return err
-	}
-	err := p.make(context.Background(), func() {
-		fmt.Println("read")
-		_, _ = fmt.Scanln(new(string))
-	})
-	switch {
-	case err == nil:
-		fmt.Println("written")
-	case errors.Is(err, sqlfence.ErrStale):
-		fmt.Println("stale")
-	case errors.Is(err, redlock.ErrLost):
-		fmt.Println("lost")
-	default:
-		return err
-	}
-	return nil
-})
+var payer = rig.NewHolder("payer", payment.make, sqlfence.ErrStale, redlock.ErrLost)
 
 // A payment from alice, with all that a process needs to make it.
 type payment struct {
