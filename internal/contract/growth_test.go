@@ -31,11 +31,8 @@ var growthAccounts = []string{"ann", "bob", "cyd", "dan"}
 func TestGrowingFromOneNodeToThree(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
-	r := startRollout(t)
+	r, one := startRollout(t)
 
-	one := r.deploy(1)
-	r.startNewServers()
-	r.trade(one)
 	two := r.deploy(2)
 	r.trade(one, two)
 	r.contend(one, two)
@@ -79,11 +76,8 @@ func TestGrowingFromOneNodeToThree(t *testing.T) {
 func TestGrowingFromOneNodeToThreeAtOnceIsUnsafe(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
-	r := startRollout(t)
+	r, one := startRollout(t)
 
-	one := r.deploy(1)
-	r.startNewServers()
-	r.trade(one)
 	three := r.deploy(3)
 	r.trade(one, three)
 	r.contend(one, three)
@@ -103,7 +97,8 @@ type rollout struct {
 	conn    bank.Conn
 }
 
-func startRollout(t *testing.T) *rollout {
+// startRollout returns a service that runs on one node, and has made transfers since two more became ready.
+func startRollout(t *testing.T) (*rollout, *deploy) {
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	r := &rollout{t: t, servers: bed.Servers, bank: bank.Start(t, growthAccounts...)}
 	var err error
@@ -111,7 +106,11 @@ func startRollout(t *testing.T) *rollout {
 	rig.Must(t, err)
 	t.Cleanup(r.conn.Close)
 	waitOutQuarantine(bed)
-	return r
+
+	one := r.deploy(1)
+	r.startNewServers()
+	r.trade(one)
+	return r, one
 }
 
 // startNewServers adds two, and returns once they may vote.
