@@ -107,8 +107,5 @@ func (d *dispatcher) silence(key *script.Key) error {
 			silent = append(silent, &NodeError{Addr: n.addr, Err: errSilent})
 		}
 	}
-	if len(d.nodes)-len(silent) >= majority(len(d.nodes)) {
-		return nil
-	}
-	return &QuorumError{Nodes: silent}
+	return d.failureUnlessMajority(silent)
 }
