@@ -15,6 +15,8 @@ const (
 	maxJobs = 1024
 	// Work that is not known yet is taken to need this part of its budget, up to mostGuessed.
 	guessedPart, mostGuessed = 10, time.Second
+	// meanSpan is about how many of a job's leases make its mean.
+	meanSpan = 16
 )
 
 // Limits are when a waiter's time runs out. A zero time is none.
@@ -57,6 +59,9 @@ const (
 type need struct {
 	time    time.Duration
 	decayed time.Time // when a waiter that was not served last lowered it
+
+	mean    time.Duration // of its holds of late
+	samples int           // in the mean, of which the first is a guess
 }
 
 // Held learns from a lease how much time its job needs: a little more than the longest of late. One lease at most
@@ -72,6 +77,13 @@ func (ls *Lines) Held(key *script.Key, budget, held time.Duration, ending Ending
 			break
 		}
 	}
+	if !known {
+		n.mean, n.samples = before/2, 1
+	}
+	if ending != Unbound {
+		n.samples = min(n.samples+1, meanSpan)
+		n.mean += (held - n.mean) / time.Duration(n.samples)
+	}
 	switch most := max(2*before, budget/64); {
 	case ending == Unbound:
 		n.time = before / 2
@@ -86,12 +98,14 @@ func (ls *Lines) Held(key *script.Key, budget, held time.Duration, ending Ending
 	ls.needs[job] = n
 }
 
-// doubtNeedLocked lowers a need a little, for a late waiter that was not served. Only leases correct a need, and a client
-// whose need is too high gets none while others wait. The pause keeps a heavy overload from wearing down one that is right.
+// doubtNeedLocked lowers a need, for a late waiter that was not served. Only leases correct a need, and a client
+// whose need is too high gets none while others wait. A heavy overload must not wear down one that is right, so the steps are
+// small and far apart. But what lies above twice the mean hold is from a few long ones, which the other clients will have too.
 func (ls *Lines) doubtNeedLocked(p *Place) {
 	job, now := jobOf(p.key, p.limits.Budget), ls.config.Now()
 	if n, known := ls.needs[job]; known && now.Sub(n.decayed) >= n.time/2 {
-		ls.needs[job] = need{n.time - n.time/64, now}
+		n.time, n.decayed = n.time-max(n.time/64, (n.time-2*n.mean)/4), now
+		ls.needs[job] = n
 	}
 }
 

@@ -231,6 +231,30 @@ func TestANeedThatKeepsItsClientFromTheKeyWearsOff(t *testing.T) {
 	}
 }
 
+func TestANeedFromAFewLongHoldsWearsOffQuickly(t *testing.T) {
+	const ms, budget = time.Millisecond, time.Second
+	needAfter := func(holds ...time.Duration) time.Duration {
+		w, key := newWorld(t), new(script.NewKey("", "k"))
+		for _, held := range holds {
+			w.Held(key, budget, held, InTime)
+		}
+		for range 8 {
+			p := w.wait(key, script.Exclusive, budget)
+			w.StepAside(p)
+			w.now = w.now.Add(budget)
+			w.Leave(p, false)
+		}
+		return w.needLocked(key, budget)
+	}
+	usual := slices.Repeat([]time.Duration{40 * ms}, 30)
+	if need := needAfter(append(usual, 100*ms, 200*ms, 400*ms)...); need > 200*ms {
+		t.Errorf("after three long holds and eight calls in vain, the need is %v", need)
+	}
+	if need := needAfter(400*ms, 400*ms, 400*ms); need < 400*ms {
+		t.Errorf("work that always takes 400ms is taken to need %v", need)
+	}
+}
+
 func TestACallerKeepsItsArrivalFromKeyToKey(t *testing.T) {
 	w, lower, higher := newWorld(t), new(script.NewKey("", "a")), new(script.NewKey("", "b"))
 	earlier, first, later := w.wait(higher, script.Exclusive, 0), w.wait(lower, script.Exclusive, 0), w.wait(higher, script.Exclusive, 0)
