@@ -41,20 +41,30 @@ func (q *Queue[T]) callLaneLocked() {
 	switch {
 	case q.called != nil || !q.isReadyLocked():
 	case len(q.idle) > 0:
-		q.called = q.wakeLocked()
+		if q.called = q.wakeLocked(); len(q.idle) == 0 && len(q.flying) > 0 {
+			q.growLocked() // batches overlap, and the next would find no lane
+		}
 	case len(q.lanes) == 0:
 		first := q.newLane()
 		q.lanes, q.called = append(q.lanes, first), first
 		q.spawn(func() { q.serve(first) })
-	// Lanes at most double in the time that it takes to connect, so one burst does not open them all.
-	case len(q.lanes)+q.connecting < q.width && q.connecting < len(q.lanes) && !q.stopped && !q.now().Before(q.growAt):
-		further := q.newLane()
-		q.connecting++
-		q.spawn(func() {
-			q.admit(further, further.Connect())
-			q.serve(further)
-		})
+	default:
+		q.growLocked()
 	}
+}
+
+// growLocked starts to connect a further lane, if the link can use one. Connecting takes several round trips, so
+// it does not wait to see whether those that are connecting will be enough.
+func (q *Queue[T]) growLocked() {
+	if len(q.lanes)+q.connecting >= q.width || q.stopped || q.now().Before(q.growAt) {
+		return
+	}
+	further := q.newLane()
+	q.connecting++
+	q.spawn(func() {
+		q.admit(further, further.Connect())
+		q.serve(further)
+	})
 }
 
 func (q *Queue[T]) newLane() *lane[T] {

@@ -77,6 +77,19 @@ func TestNoRequestWaitsForALaneToConnect(t *testing.T) {
 	})
 }
 
+func TestALaneIsReadyBeforeARequestNeedsIt(t *testing.T) {
+	withSlowLink(t, func(d *destination) {
+		for range 3 {
+			d.keepBusy(time.Millisecond)
+		}
+		d.wantLanes(1) // for a lone caller
+		d.keepBusy(2 * time.Millisecond)
+		d.wantLanes(2)
+		d.keepBusy(2 * time.Millisecond)
+		d.wantLanes(3)
+	})
+}
+
 func TestSpareLanesClose(t *testing.T) {
 	withSlowLink(t, func(d *destination) {
 		d.keepBusy(time.Second)
@@ -104,8 +117,8 @@ func TestALaneThatCannotConnectIsDoneWithout(t *testing.T) {
 	withSlowLink(t, func(d *destination) {
 		d.takesLane = false
 		d.keepBusy(time.Second)
-		if open, opened := d.countLanes(); open != 1 || opened != 2 {
-			t.Errorf("%d lanes are open after %d were tried, want 1 and 2", open, opened)
+		if open, opened := d.countLanes(); open != 1 || opened != lanes {
+			t.Errorf("%d lanes are open after %d were tried, want 1 and %d", open, opened, lanes)
 		}
 	})
 }
