@@ -39,7 +39,7 @@ func (e *Encoder) Command(ops []*Op, id Identification) []any {
 		keys, args := len(e.keys), len(e.args)
 		code := e.add(op)
 		e.plan = append(e.plan, code, '0'+byte(len(e.keys)-keys), '0'+byte(len(e.args)-args))
-		if plain == i && (code == byte(Renew) || (code == byte(Acquire) || code == byte(Release)) && op.Args.Ticket == "") {
+		if plain == i && (code == byte(Acquire) || code == byte(Renew) || code == byte(Release) && op.Args.Ticket == "") {
 			plain++
 		}
 	}

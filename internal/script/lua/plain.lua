@@ -19,11 +19,18 @@ local half_done -- for an acquire that has set the lock key and the counter: the
 -- How many of the batch's lines and barred sets there are. One EXISTS for them all spares the uncontended path.
 local watched_found = size > 0 and try('EXISTS', unpack(KEYS, 1, watched))
 
-if watched_found == 0 and plain > 0 then
+if plain > 0 and type(watched_found) == 'number' then
   local byte, tonumber, latest = string.byte, tonumber, nil
   for i = 1, plain do
     local lock, value = KEYS[k], ARGV[a]
     local code = byte(plan, 3 * i - 2)
+    local ticket = code == 65 and byte(plan, 3 * i) == 52 and ARGV[a + 3] -- "A", with "4" arguments
+    if watched_found > 0 then -- only a waiter with nobody before it has no need of the rules of the line
+      local first = ticket and try('ZRANGE', KEYS[i], 0, 0)
+      if not first or first.err or first[1] and string.sub(first[1], 1, 32) < ticket then
+        break
+      end
+    end
     if code == 78 then -- "N"
       local ttl = ARGV[a + 1]
       local left = not freed[lock] and try('GET', lock) == value and tonumber(try('PTTL', lock))
@@ -51,7 +58,7 @@ if watched_found == 0 and plain > 0 then
         half_done = { text }
         break
       end
-      replies[i], k, a = fence, k + 3, a + 3
+      replies[i], k, a = fence, k + 3, a + (ticket and 4 or 3)
     end
     done = i
   end

@@ -100,8 +100,11 @@ local function pass_turn(line, sender, lock, holders, mode, permit)
   if not (contended and has_clock()) then
     return
   end
+  if mode == READERS or capacity_of(mode) <= 1 then
+    return wake_line(line, sender, lock, holders)
+  end
   local _, first_wants, _, dropped = waiter_at(line, 0)
-  if first_wants == mode and mode ~= READERS and capacity_of(mode) > 1 then
+  if first_wants == mode then
     local room = room_in(lock, holders, mode)
     if room < 1 then
       return

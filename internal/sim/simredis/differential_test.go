@@ -236,7 +236,14 @@ func TestTheShortCutChangesNoResult(t *testing.T) {
 			var ops []*script.Op
 			for range 1 + p.IntN(5) {
 				args := &script.Args{Key: &keys[p.IntN(len(keys))], Value: script.NewValue(script.Token{Random: [16]byte{byte(p.IntN(2))}}, "600000", ""), Millis: "600000"}
-				ops = append(ops, &script.Op{Verb: pick(p, script.Acquire, script.Release), Args: args, Number: time.Now().UnixMicro() + pick[int64](p, 0, 0, 0, -1e9, 1e14)})
+				verb := pick(p, script.Acquire, script.Acquire, script.Release, script.Release, script.Renew, script.Join, script.Leave)
+				if verb == script.Join || verb == script.Leave || p.IntN(2) == 0 {
+					args.Ticket = fmt.Sprintf("%016d%s", p.IntN(3), script.ClientID(0))
+				}
+				if verb == script.Join {
+					args.Millis = "25000"
+				}
+				ops = append(ops, &script.Op{Verb: verb, Args: args, Number: time.Now().UnixMicro() + pick[int64](p, 0, 0, 0, -1e9, 1e14)})
 			}
 			request := NewRequest(encoder.Command(ops, script.Identification{}))
 			general := request
