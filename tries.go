@@ -55,21 +55,20 @@ func (a *attempt) runPastSplitVotes(ctx context.Context) ([]*grant, error) {
 		for _, g := range won {
 			d.release(&g.token)
 		}
-		select {
-		case <-a.wait.after(next):
-			if mayBeSplit() { // now that the last nodes have answered too
-				continue
-			}
-		case <-ctx.Done():
-		case <-a.wait.closing:
+		if !a.wait.sleepUntil(next) || !mayBeSplit() { // now that the last nodes have answered too
+			return nil, err
 		}
-		return nil, err
 	}
 }
 
-// maxPermitTries bounds one try for a permit. Rivals pick free permits at random, so most of them
-// win each round, and only a crowd needs more than two.
-const maxPermitTries = 16
+const (
+	// maxPermitTries bounds one try for a permit. Rivals pick free permits at random, so most of them
+	// win each round, and only a crowd needs more than two.
+	maxPermitTries = 16
+	// permitTriesBeforeLine is that bound for a newcomer that can wait. A crowd of them would go on taking the same few
+	// permits from each other, where the line gives each its own.
+	permitTriesBeforeLine = 4
+)
 
 // runForAnyPermit is run for a semaphore. Each permit has a number, and is an exclusive lock of its
 // own. Counting holders on each node would be unsafe: with 3 nodes and 2 permits, 3 holders could
@@ -78,8 +77,12 @@ const maxPermitTries = 16
 // A wake-up names the permit that has been freed, and a node that refuses one lists some that are free. So one
 // is found in a round trip or two, rather than in one for each permit.
 func (a *attempt) runForAnyPermit(ctx context.Context) ([]*grant, error) {
-	permits := a.lock.mode.Permits()
-	pick := func(n int) int { return int(a.wait.dispatcher.env.Below(int64(n))) }
+	permits, isInLine, maxTries := a.lock.mode.Permits(), a.from.ticket != "", maxPermitTries
+	if !isInLine && !a.wait.once() {
+		maxTries = permitTriesBeforeLine
+	}
+	d := a.wait.dispatcher
+	pick := func(n int) int { return int(d.env.Below(int64(n))) }
 	if a.from.place == nil || a.from.permit < 0 {
 		a.from.permit = pick(permits)
 	}
@@ -87,11 +90,13 @@ func (a *attempt) runForAnyPermit(ctx context.Context) ([]*grant, error) {
 		a.stoppedBy = nil
 		grants, err := a.run(ctx)
 		tried = append(tried, a.from.permit)
-		if a.stoppedBy == nil || len(tried) == maxPermitTries {
+		if a.stoppedBy == nil || len(tried) == maxTries {
 			return grants, err
 		}
 		free := freePermits(a.stoppedBy.snapshot(), permits, tried)
-		if len(free) == 0 {
+		// In a line, most free permits are those of waiters that have just been woken. They get a round trip's start, or
+		// each that was robbed would rob another.
+		if len(free) == 0 || isInLine && !a.wait.sleepUntil(d.now.mono().Add(d.roundTrip(&a.keys[0]))) {
 			return grants, err
 		}
 		a.from.permit, a.class = free[pick(len(free))], gate.Continuing

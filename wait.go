@@ -178,12 +178,17 @@ func (w *wait) giveUp() error {
 }
 
 // rest waits until the next try is due, or the wait is over.
-func (w *wait) rest() {
+func (w *wait) rest() { w.sleepUntil(w.nextTry()) }
+
+// sleepUntil reports false if the wait is over before t.
+func (w *wait) sleepUntil(t time.Time) bool {
 	select {
-	case <-w.after(w.nextTry()):
+	case <-w.after(t):
+		return true
 	case <-w.waitCtx.Done():
 	case <-w.closing:
 	}
+	return false
 }
 
 // nextTry is when the BackOff or the poll says to try, whichever is sooner.
