@@ -13,40 +13,81 @@ import (
 // A client with more callers than it can serve makes them wait here, before anything is sent for them. They
 // wait while too many requests are undecided, and while the keeper is behind with its renewals.
 
+// A room bounds the callers that have undecided rounds.
+type room struct {
+	gate  *gate.Gate
+	heavy *semaphore.Weighted // see admission.isHeavy
+}
+
+func newRoom() *room { return &room{gate.New(maxInFlight), semaphore.NewWeighted(1)} }
+
 // An admission is one caller's request for room among the undecided rounds.
 type admission struct {
-	class  gate.Class
-	weight int
-	key    *script.Key // one of those that it is for
+	class gate.Class
+	keys  []script.Key
 	// once says that the caller wants one try and no wait. It waits all the same for requests that are
 	// under way, but for one node timeout only for renewals, which may never catch up.
 	once    bool
 	closing <-chan struct{} // ends the wait with ErrClosed
+
+	// Set by admit.
+	weight int
+	room   *room
 }
 
 // isHeavy reports whether the caller has many long keys. Such callers take turns, and half of the room, so that
 // others need not wait behind them all.
 func (a *admission) isHeavy() bool { return a.weight > maxKeys }
 
+// roomFor sets apart the callers of a shard that is silent. Each stays for a node timeout, so they would
+// keep the room from the callers of all other shards.
+func (d *dispatcher) roomFor(a *admission) *room {
+	if d.silentRoom != nil && d.silenceOfAny(a.keys) != nil {
+		return d.silentRoom
+	}
+	return d.room
+}
+
+// narrow is [gate.Gate.Narrow]. A shard may seem silent only because this client overloads it, so that is no way round.
+func (d *dispatcher) narrow(continuing, starting int) {
+	if d.room.gate.Narrow(continuing, starting); d.silentRoom != nil {
+		d.silentRoom.gate.Narrow(continuing, starting)
+	}
+}
+
 // admit waits for room, which the caller gives back with dismiss. It does so even if ctx has ended, if there is room
 // at once. Otherwise it calls queued with the reason, and waits for as long as the context that queued returns.
 func (d *dispatcher) admit(a *admission, queued func(reason error) context.Context) error {
-	if a.isHeavy() && !d.heavy.TryAcquire(1) {
-		if err := d.heavy.Acquire(queued(d.holdUp(a)), 1); err != nil {
-			return d.holdUp(a)
+	for i := range a.keys {
+		a.weight += a.keys[i].Weight()
+	}
+	for {
+		a.room = d.roomFor(a)
+		waited, err := d.enter(a, queued)
+		if err != nil || !waited || a.room == d.roomFor(a) {
+			return err
+		}
+		a.dismiss() // its shard has fallen silent meanwhile, or has come back
+	}
+}
+
+func (d *dispatcher) enter(a *admission, queued func(reason error) context.Context) (waited bool, _ error) {
+	if waited = a.isHeavy() && !a.room.heavy.TryAcquire(1); waited {
+		if err := a.room.heavy.Acquire(queued(d.holdUp(a)), 1); err != nil {
+			return true, d.holdUp(a)
 		}
 	}
-	waiter := d.gate.Enter(a.class, min(a.weight, maxKeys))
+	waiter := a.room.gate.Enter(a.class, min(a.weight, maxKeys))
 	if waiter == nil {
-		return nil
+		return waited, nil
 	}
 	err := d.awaitAdmission(queued(d.holdUp(a)), a, waiter)
 	if err != nil {
-		if d.gate.Cancel(waiter); a.isHeavy() {
-			d.heavy.Release(1)
+		if a.room.gate.Cancel(waiter); a.isHeavy() {
+			a.room.heavy.Release(1)
 		}
 	}
-	return err
+	return true, err
 }
 
 func (d *dispatcher) awaitAdmission(ctx context.Context, a *admission, waiter *gate.Waiter) error {
@@ -59,7 +100,7 @@ func (d *dispatcher) awaitAdmission(ctx context.Context, a *admission, waiter *g
 		case <-waiter.Admitted:
 			return nil
 		case <-ticks:
-			if d.gate.IsClosedTo(a.class) {
+			if a.room.gate.IsClosedTo(a.class) {
 				return d.holdUp(a)
 			}
 		case <-ctx.Done():
@@ -70,9 +111,9 @@ func (d *dispatcher) awaitAdmission(ctx context.Context, a *admission, waiter *g
 	}
 }
 
-func (d *dispatcher) dismiss(a *admission) {
-	if d.gate.Leave(min(a.weight, maxKeys)); a.isHeavy() {
-		d.heavy.Release(1)
+func (a *admission) dismiss() {
+	if a.room.gate.Leave(min(a.weight, maxKeys)); a.isHeavy() {
+		a.room.heavy.Release(1)
 	}
 }
 
@@ -90,13 +131,20 @@ func (d *dispatcher) admitPoll(ctx context.Context, key *script.Key) (*semaphore
 
 // holdUp says why a caller has no room. Nodes that do not answer keep the room full too.
 func (d *dispatcher) holdUp(a *admission) error {
-	if err := d.silence(a.key); err != nil {
+	if err := d.silenceOfAny(a.keys); err != nil {
 		return err
 	}
-	if d.gate.IsClosedTo(a.class) {
+	if a.room.gate.IsClosedTo(a.class) {
 		return tooManyLeases()
 	}
 	return tooManyRequests()
+}
+
+func (d *dispatcher) silenceOfAny(keys []script.Key) (err error) {
+	for i := 0; i < len(keys) && err == nil; i++ {
+		err = d.silence(&keys[i])
+	}
+	return err
 }
 
 // silence names the nodes that are not answering about a key, unless a majority is.

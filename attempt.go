@@ -48,11 +48,11 @@ func (a *attempt) queued(reason error) context.Context {
 // rest are rolled back, whatever has become of ctx.
 func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 	d := a.wait.dispatcher
-	room, err := a.admit()
+	entry, err := a.admit()
 	if err != nil {
 		return nil, err
 	}
-	defer d.dismiss(&room)
+	defer entry.dismiss()
 
 	start, proposal, err := a.begin(ctx)
 	if err != nil {
@@ -75,12 +75,9 @@ func (a *attempt) run(ctx context.Context) ([]*grant, error) {
 
 // admit waits for room for the attempt's rounds. The caller gives it back with dismiss.
 func (a *attempt) admit() (admission, error) {
-	room := admission{class: a.class, key: &a.keys[0], once: a.wait.once(), closing: a.wait.closing}
-	for i := range a.keys {
-		room.weight += a.keys[i].Weight()
-	}
-	err := a.wait.dispatcher.admit(&room, a.queued)
-	return room, err
+	entry := admission{class: a.class, keys: a.keys, once: a.wait.once(), closing: a.wait.closing}
+	err := a.wait.dispatcher.admit(&entry, a.queued)
+	return entry, err
 }
 
 // begin returns the instant from which the attempt's validity runs, and the least fence that it proposes.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -238,7 +239,7 @@ func TestBoundsAFloodOfReleasesHoldsNewcomersBack(t *testing.T) {
 
 func TestBoundsCloseEndsAWaitForRoom(t *testing.T) {
 	onStage(t, func(s *stage) {
-		s.dispatcher.gate.Burden(maxInFlight)
+		s.dispatcher.room.gate.Burden(maxInFlight)
 		time.AfterFunc(time.Second, func() { s.Close() })
 		_, err := s.Mutex("k").Acquire(s.t.Context())
 		s.is("the waiter", err, ErrClosed)
@@ -251,7 +252,7 @@ func TestBoundsNodesThatHaveJustHungAreBlamedForAFullGate(t *testing.T) {
 		s.set(manner{delay: time.Second, failure: errDown}, 0, 1, 2)
 		s.inBackground(s.Mutex("first"))
 		synctest.Wait()
-		s.dispatcher.gate.Burden(maxInFlight)
+		s.dispatcher.room.gate.Burden(maxInFlight)
 		_, err := s.Mutex("k", WithMaxWait(500*milli)).Acquire(s.t.Context())
 		if failure, ok := errors.AsType[*QuorumError](err); !ok || len(failure.Nodes) != 3 {
 			t.Errorf("got %v, want the three silent nodes", err)
@@ -273,6 +274,38 @@ func TestBoundsWaitersOnFailingNodesLeaveTheRoomForPolls(t *testing.T) {
 			t.Error("polls of failing nodes have some of the room")
 		}
 	})
+}
+
+func TestBoundsAHungShardsCallersLeaveTheRoomToOthers(t *testing.T) {
+	longKeys := make([]string, maxKeys/2)
+	for i := range longKeys {
+		longKeys[i] = strings.Repeat("k", 1000) + strconv.Itoa(i)
+	}
+	for name, c := range map[string]struct {
+		callers int
+		keys    func(tag string) []string
+	}{
+		"one key":         {3 * maxInFlight, func(tag string) []string { return []string{tag} }},
+		"on both shards":  {3 * maxInFlight, func(tag string) []string { return []string{"a" + strings.Trim(tag, "{"), tag} }},
+		"many, long keys": {4, func(tag string) []string { return append([]string{tag}, longKeys...) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newClusterStage(t)
+				s.sickShard.manner = manner{delay: time.Second, failure: errDown}
+				for i := range c.callers {
+					s.inBackground(s.MultiMutex(c.keys("{sick}" + strconv.Itoa(i))))
+				}
+				time.Sleep(time.Second + milli) // for those that came before the shard was known to hang
+				for range 10 {
+					asked := time.Since(s.start)
+					s.is("a caller of another shard", s.MultiMutex(c.keys("sound")).Do(t.Context(), noWork), nil)
+					s.at("it was done", time.Now(), asked)
+					time.Sleep(230 * milli)
+				}
+			})
+		})
+	}
 }
 
 func TestBoundsAHopelessTTLIsNotAnotherCallersError(t *testing.T) {

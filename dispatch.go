@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/redlock/redlock/internal/batch"
-	"github.com/redlock/redlock/internal/gate"
 	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
 )
@@ -21,8 +20,7 @@ import (
 type dispatcher struct {
 	*config
 	nodes               []*node
-	gate                *gate.Gate          // see admit
-	heavy               *semaphore.Weighted // see admit
+	room, silentRoom    *room               // see roomFor; the second is nil unless a node is a cluster
 	polls, failingPolls *semaphore.Weighted // see maxPolls
 	measuredAt          atomic.Pointer[time.Time]
 	alarms              alarmPool
@@ -42,12 +40,16 @@ type dispatcher struct {
 
 func newDispatcher(config *config, nodes []*node) *dispatcher {
 	draining := make(chan struct{})
-	return &dispatcher{
+	d := &dispatcher{
 		draining: draining, drain: sync.OnceFunc(func() { close(draining) }),
-		config: config, nodes: nodes, gate: gate.New(maxInFlight), heavy: semaphore.NewWeighted(1),
+		config: config, nodes: nodes, room: newRoom(),
 		polls: semaphore.NewWeighted(maxPolls), failingPolls: semaphore.NewWeighted(maxPolls),
 		closing: make(chan struct{}), calls: semaphore.NewWeighted(math.MaxInt64),
 	}
+	if slices.ContainsFunc(nodes, (*node).isCluster) {
+		d.silentRoom = newRoom()
+	}
+	return d
 }
 
 // stop ends the calls that are under way, and then has the queues send what is left and end.

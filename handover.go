@@ -84,11 +84,11 @@ func swapForHandle(ctx context.Context, k *keeper, config *lockConfig, grants []
 			d.release(kept[i])
 		}
 	}()
-	room, err := d.admitGrants(ctx, grants)
+	entry, err := d.admitGrants(ctx, grants)
 	if err != nil {
 		return "", cmp.Or(context.Cause(ctx), err)
 	}
-	defer d.dismiss(&room)
+	defer entry.dismiss()
 
 	start := d.now()
 	h := handle.Handle{

@@ -315,8 +315,8 @@ func (k *keeper) dropRefsLocked(l *Lease) (unused []*grant) {
 func (k *keeper) releaseKeys(grants []*grant) (gone error) {
 	// A flood of releases would keep acquires from the nodes for too long. Those for a shard that is down do not.
 	if len(grants) > 0 && k.dispatcher.reachesMajority(grants[0].Key) {
-		k.dispatcher.gate.Burden(len(grants))
-		defer k.dispatcher.gate.Burden(-len(grants))
+		k.dispatcher.room.gate.Burden(len(grants))
+		defer k.dispatcher.room.gate.Burden(-len(grants))
 	}
 	rounds := make([]*round, 0, 1)
 	for _, g := range grants {

@@ -163,7 +163,7 @@ func (k *keeper) narrowGateLocked(now instant) {
 	if len(b.due) > 0 && b.due[0].at-now.mono.Sub(k.epoch) < validity(b.due[0].grant.ttl, k.drift)/2 {
 		continuing = 0
 	}
-	k.dispatcher.gate.Narrow(continuing, starting)
+	k.dispatcher.narrow(continuing, starting)
 }
 
 // newRenewalLocked prepares a renewal of a grant that is good. The caller sends the round once it has
@@ -260,12 +260,12 @@ func (k *keeper) applyVerdictLocked(r *renewal, v verdict, now instant) {
 
 // admitGrants waits for room for one round for each of grants. The caller gives it back with dismiss.
 func (d *dispatcher) admitGrants(ctx context.Context, grants []*grant) (admission, error) {
-	room := admission{class: gate.Keeping, key: grants[0].Key, closing: d.closing}
+	entry := admission{class: gate.Keeping, closing: d.closing}
 	for _, g := range grants {
-		room.weight += g.Key.Weight()
+		entry.keys = append(entry.keys, *g.Key)
 	}
-	err := d.admit(&room, func(error) context.Context { return ctx })
-	return room, err
+	err := d.admit(&entry, func(error) context.Context { return ctx })
+	return entry, err
 }
 
 // renewNow renews grants in one round each, outside the schedule, and returns the first failure.
@@ -274,11 +274,11 @@ func (k *keeper) renewNow(ctx context.Context, grants []*grant) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	room, err := d.admitGrants(ctx, grants)
+	entry, err := d.admitGrants(ctx, grants)
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
-	defer d.dismiss(&room)
+	defer entry.dismiss()
 
 	renewals, rounds := make([]*renewal, len(grants)), make([]*round, len(grants))
 	k.mu.Lock()

@@ -114,11 +114,11 @@ type claimAttempt struct {
 
 // run gets a grant of every key, or else restores the handle's value, whatever has become of ctx.
 func (a *claimAttempt) run(ctx context.Context) error {
-	room, err := a.admit()
+	entry, err := a.admit()
 	if err != nil {
 		return err
 	}
-	defer a.wait.dispatcher.dismiss(&room)
+	defer entry.dismiss()
 
 	start, proposal, err := a.begin(ctx)
 	if err != nil {

@@ -22,6 +22,7 @@ type stage struct {
 	t          testing.TB
 	start      time.Time
 	nodes      []*scriptedNode
+	sickShard  *scriptedNode // unless it is nil, the nodes are clusters that have this shard
 	wallOffset atomic.Int64
 }
 
@@ -82,6 +83,30 @@ func (n *scriptedNode) Exchange(ops []*script.Op, answers []redisnode.Answer, _ 
 	return true, nil
 }
 
+// A scriptedCluster has the keys with the hash tag {sick} on a shard of their own.
+type scriptedCluster struct {
+	*scriptedNode
+	sick *scriptedNode
+}
+
+const sickShard = 2
+
+func (scriptedCluster) Shards() int { return sickShard + 1 }
+
+func (scriptedCluster) ShardOf(slot int) int {
+	if slot == script.NewKey("", "{sick}").Slot {
+		return sickShard
+	}
+	return sickShard - 1
+}
+
+func (c scriptedCluster) Link(shard int, _ redisnode.Judge) redisnode.Link {
+	if shard == sickShard {
+		return scriptedLink{c.sick}
+	}
+	return scriptedLink{c.scriptedNode}
+}
+
 // stageOption puts a client on a stage, through the seam.
 type stageOption struct {
 	Option
@@ -96,15 +121,30 @@ func (o stageOption) ChangeEnv(env *seam.Env) {
 	env.Connect = func(redisnode.Address, redisnode.Config) redisnode.Node {
 		n := &scriptedNode{sent: make(map[script.Verb]int)}
 		o.nodes = append(o.nodes, n)
+		if o.sickShard != nil {
+			return scriptedCluster{n, o.sickShard}
+		}
 		return n
 	}
 }
 
 func newStage(t testing.TB, opts ...Option) *stage {
 	t.Helper()
-	s := &stage{t: t, start: time.Now()}
+	return (&stage{t: t}).open([]string{"a", "b", "c", "d", "e"}, opts...)
+}
+
+// newClusterStage has one node, which is a cluster.
+func newClusterStage(t testing.TB) *stage {
+	t.Helper()
+	return (&stage{t: t, sickShard: &scriptedNode{sent: make(map[script.Verb]int)}}).open([]string{"a"})
+}
+
+func (s *stage) open(addrs []string, opts ...Option) *stage {
+	t := s.t
+	t.Helper()
+	s.start = time.Now()
 	var err error
-	s.Client, err = Open([]string{"a", "b", "c", "d", "e"}, append(opts, stageOption{WithLogger(slog.New(slog.DiscardHandler)), s})...)
+	s.Client, err = Open(addrs, append(opts, stageOption{WithLogger(slog.New(slog.DiscardHandler)), s})...)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -257,7 +257,7 @@ func TestTimingMaxWaitBoundsTheWaitForRoom(t *testing.T) {
 		s.set(manner{delay: 100 * milli, refuse: true}, 0, 1, 2, 3, 4)
 		time.AfterFunc(50*milli, func() { s.set(manner{delay: 100 * milli}, 0, 1, 2, 3, 4) })
 		// Others take all the room as soon as the waiter has heard that it is its turn.
-		time.AfterFunc(150*milli, func() { s.dispatcher.gate.Burden(maxInFlight) })
+		time.AfterFunc(150*milli, func() { s.dispatcher.room.gate.Burden(maxInFlight) })
 		_, err := s.Mutex("k", WithMaxWait(time.Second)).Acquire(s.t.Context())
 		s.isOverloaded("the waiter", err)
 		s.at("it gave up", time.Now(), time.Second)
