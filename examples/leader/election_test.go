@@ -148,16 +148,18 @@ func TestAnOutageEndsTheTermButNotTheCandidate(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
 	proxy := rig.StartProxy(t, rig.StartServer(t, rig.Config{}).Addr)
-	e := startElection(t, []string{proxy.Addr}, "a")
-	e.awaitLeader("a")
+	// The follower has then seen a leader. One that last saw the quarantine would have no change to tell of.
+	e := startElection(t, []string{proxy.Addr}, "a", "b")
+	leader, followers := e.awaitLeader("a", "b")
 
 	e.step()
 	proxy.Cut()
-	e.await("a cannot tell who leads")
-	e.await("a has lost the lead")
+	e.await("%s cannot tell who leads", followers[0])
+	e.await("%s has lost the lead", leader)
 	rig.Must(t, proxy.Heal())
-	e.awaitLeader("a")
+	e.awaitLeader("a", "b")
 
 	proxy.Hang()
 	e.terminate("a")
+	e.terminate("b")
 }
