@@ -10,13 +10,16 @@ import (
 // before it gets to an urgent request.
 const batchesInFlight = 2
 
+// growth is the most that the lanes multiply by in the time that it takes to connect, so one burst does not open them all.
+const growth = 4
+
 // traffic is the state of a queue's lanes.
 type traffic[T any] struct {
 	lanes      []*lane[T] // those that take batches
 	idle       []*lane[T] // of those; the last is called first, so that spare ones run out of work
 	called     *lane[T]   // on its way to take a batch, which gathers meanwhile
 	connecting int        // further lanes that are not ready
-	growAt     time.Time  // after one could not connect, when the next may try
+	growAt     time.Time  // after one could not connect, when the next may try; zero once one has
 	// width is how many batches may be in flight, by roundTrip, the least among the lanes.
 	width     int
 	roundTrip time.Duration
@@ -53,10 +56,13 @@ func (q *Queue[T]) callLaneLocked() {
 	}
 }
 
-// growLocked starts to connect a further lane, if the link can use one. Connecting takes several round trips, so
-// it does not wait to see whether those that are connecting will be enough.
+// growLocked starts to connect a further lane, if the link can use one.
 func (q *Queue[T]) growLocked() {
-	if len(q.lanes)+q.connecting >= q.width || q.stopped || q.now().Before(q.growAt) {
+	most := growth * len(q.lanes)
+	if !q.growAt.IsZero() { // the destination may be at its limit of clients still
+		most = len(q.lanes) + 1
+	}
+	if len(q.lanes)+q.connecting >= min(most, q.width) || q.stopped || q.now().Before(q.growAt) {
 		return
 	}
 	further := q.newLane()
@@ -88,7 +94,7 @@ func (q *Queue[T]) admit(l *lane[T], err error) {
 	if l.dismissed = err != nil; l.dismissed {
 		q.growAt = q.now().Add(q.limits.Linger)
 	} else {
-		l.roundTrip, q.lanes = roundTrip, append(q.lanes, l)
+		l.roundTrip, q.lanes, q.growAt = roundTrip, append(q.lanes, l), time.Time{}
 	}
 }
 

@@ -90,6 +90,14 @@ func TestALaneIsReadyBeforeARequestNeedsIt(t *testing.T) {
 	})
 }
 
+func TestOneBurstOpensFewLanes(t *testing.T) {
+	withLimits(t, Limits{Queued: 1000, Batch: 100, Lanes: 10, PerLane: time.Millisecond}, func(d *destination) {
+		d.keepBusy(time.Millisecond)
+		d.keepBusy(roundTrip - time.Millisecond)
+		d.wantLanes(growth)
+	})
+}
+
 func TestSpareLanesClose(t *testing.T) {
 	withSlowLink(t, func(d *destination) {
 		d.keepBusy(time.Second)
@@ -119,6 +127,11 @@ func TestALaneThatCannotConnectIsDoneWithout(t *testing.T) {
 		d.keepBusy(time.Second)
 		if open, opened := d.countLanes(); open != 1 || opened != lanes {
 			t.Errorf("%d lanes are open after %d were tried, want 1 and %d", open, opened, lanes)
+		}
+		time.Sleep(linger)
+		d.keepBusy(time.Second)
+		if _, opened := d.countLanes(); opened != lanes+1 {
+			t.Errorf("%d more were tried later, want 1", opened-lanes)
 		}
 	})
 }

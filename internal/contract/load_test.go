@@ -111,8 +111,8 @@ func TestHungMinorityCostsNoWaitGoroutinesOrMemory(t *testing.T) {
 	if took := time.Since(start); took >= testbed.LongTTL {
 		t.Fatalf("the calls took %v, so one waited for a hung node", took)
 	}
-	// Each hung node may have a further lane that is trying to connect, which takes six with the proxy's.
-	rig.Eventually(t, "the goroutines are as few as before", func() bool { return runtime.NumGoroutine() <= goroutines+5+2*6 })
+	// Each hung node may have three further lanes that are trying to connect, and each takes six with the proxy's.
+	rig.Eventually(t, "the goroutines are as few as before", func() bool { return runtime.NumGoroutine() <= goroutines+5+2*3*6 })
 
 	proxies.Heal(t)
 	waitOnlyCounters(bed)
