@@ -13,14 +13,6 @@ import (
 // A client with more callers than it can serve makes them wait here, before anything is sent for them. They
 // wait while too many requests are undecided, and while the keeper is behind with its renewals.
 
-// A room bounds the callers that have undecided rounds.
-type room struct {
-	gate  *gate.Gate
-	heavy *semaphore.Weighted // see admission.isHeavy
-}
-
-func newRoom() *room { return &room{gate.New(maxInFlight), semaphore.NewWeighted(1)} }
-
 // An admission is one caller's request for room among the undecided rounds.
 type admission struct {
 	class gate.Class
@@ -42,17 +34,42 @@ func (a *admission) isHeavy() bool { return a.weight > maxKeys }
 // roomFor sets apart the callers of a shard that is silent. Each stays for a node timeout, so they would
 // keep the room from the callers of all other shards.
 func (d *dispatcher) roomFor(a *admission) *room {
-	if d.silentRoom != nil && d.silenceOfAny(a.keys) != nil {
-		return d.silentRoom
+	for i := 0; i < len(a.keys) && d.silentRooms != nil; i++ {
+		if d.silence(&a.keys[i]) != nil {
+			return d.silentRoomOf(&a.keys[i])
+		}
 	}
 	return d.room
 }
 
-// narrow is [gate.Gate.Narrow]. A shard may seem silent only because this client overloads it, so that is no way round.
-func (d *dispatcher) narrow(continuing, starting int) {
-	if d.room.gate.Narrow(continuing, starting); d.silentRoom != nil {
-		d.silentRoom.gate.Narrow(continuing, starting)
+func (d *dispatcher) silentRoomOf(key *script.Key) *room {
+	shards := 0
+	for _, n := range d.nodes {
+		shards += n.redis.ShardOf(key.Slot)
 	}
+	return d.silentRooms[shards%silentRooms]
+}
+
+// A shard may seem silent only because this client overloads it. So narrow and burden hold its callers back too.
+
+// narrow is [gate.Gate.Narrow] for all callers.
+func (d *dispatcher) narrow(continuing, starting int) {
+	d.room.gate.Narrow(continuing, starting)
+	for _, r := range d.silentRooms {
+		r.gate.Narrow(continuing, starting)
+	}
+}
+
+// burden is [gate.Gate.Burden] for all whom work on a key holds up, for as long as that runs.
+func (d *dispatcher) burden(key *script.Key, weight int, work func()) {
+	d.room.gate.Burden(weight)
+	defer d.room.gate.Burden(-weight)
+	if d.silentRooms != nil {
+		own := d.silentRoomOf(key).gate
+		own.Burden(weight)
+		defer own.Burden(-weight)
+	}
+	work()
 }
 
 // admit waits for room, which the caller gives back with dismiss. It does so even if ctx has ended, if there is room
@@ -131,20 +148,15 @@ func (d *dispatcher) admitPoll(ctx context.Context, key *script.Key) (*semaphore
 
 // holdUp says why a caller has no room. Nodes that do not answer keep the room full too.
 func (d *dispatcher) holdUp(a *admission) error {
-	if err := d.silenceOfAny(a.keys); err != nil {
-		return err
+	for i := range a.keys {
+		if err := d.silence(&a.keys[i]); err != nil {
+			return err
+		}
 	}
 	if a.room.gate.IsClosedTo(a.class) {
 		return tooManyLeases()
 	}
 	return tooManyRequests()
-}
-
-func (d *dispatcher) silenceOfAny(keys []script.Key) (err error) {
-	for i := 0; i < len(keys) && err == nil; i++ {
-		err = d.silence(&keys[i])
-	}
-	return err
 }
 
 // silence names the nodes that are not answering about a key, unless a majority is.

@@ -308,6 +308,47 @@ func TestBoundsAHungShardsCallersLeaveTheRoomToOthers(t *testing.T) {
 	}
 }
 
+func TestBoundsAShardThatFailedOnceDoesNotWaitForOneThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newClusterStage(t)
+		s.sickShard.manner = manner{delay: time.Second, failure: errDown}
+		for i := range 3 * maxInFlight {
+			s.inBackground(s.Mutex("{sick}" + strconv.Itoa(i)))
+		}
+		time.Sleep(1500 * milli)
+		s.set(manner{failure: errDown}, 0)
+		_, err := s.Mutex("k").TryAcquire(t.Context())
+		s.is("the caller whose batch failed", err, errDown)
+		s.set(manner{}, 0)
+		time.Sleep(100 * milli)
+		s.acquire("k")
+		s.at("the next got the key", time.Now(), 1600*milli)
+	})
+}
+
+func TestBoundsAShardThatReleasesHaveSilencedTakesNoNewcomers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newClusterStage(t)
+		var leases []*Lease
+		for i := range 2 * maxInFlight {
+			leases = append(leases, s.acquire(strconv.Itoa(i)))
+		}
+		s.set(manner{delay: 600 * milli}, 0)
+		var releasing sync.WaitGroup
+		for _, lease := range leases {
+			releasing.Go(func() { _ = lease.Release() })
+		}
+		time.Sleep(300 * milli)
+		queue := s.dispatcher.nodes[0].senders[sickShard-1].queue
+		s.inBackground(s.Mutex("newcomer"))
+		if synctest.Wait(); queue.Len() > 0 {
+			t.Error("a newcomer was admitted")
+		}
+		releasing.Wait()
+		time.Sleep(5 * time.Second)
+	})
+}
+
 func TestBoundsAHopelessTTLIsNotAnotherCallersError(t *testing.T) {
 	onStage(t, func(s *stage) {
 		s.set(manner{delay: 20 * milli}, 0, 1, 2, 3, 4)

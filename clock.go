@@ -45,12 +45,13 @@ func (t instant) sooner(u instant) instant {
 // leapTolerance tells a suspend or a clock step from the error of reading two clocks in turn.
 const leapTolerance = 10 * time.Millisecond
 
-// passesAt is what the monotonic clock will read when t passes, as it seems now. Timers, and users, know no other clock.
-func (t instant) passesAt(now instant) time.Time {
-	if leap := now.wallLeap(t); leap > leapTolerance {
-		return t.mono.Add(-leap) // the wall clock will get there first
+// settled is the deadline t with both clocks agreeing on it again, if one has leapt. Timers and users know only the
+// monotonic clock, which must not be left too late by a suspend. And a wall clock that was set back would hide the next one.
+func (t instant) settled(now instant) instant {
+	if now.wallLeap(t).Abs() > leapTolerance {
+		return now.add(t.left(now))
 	}
-	return t.mono
+	return t
 }
 
 // expiryPrecision covers the rounding of an expiry to milliseconds on a node.

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/redlock/redlock/internal/batch"
+	"github.com/redlock/redlock/internal/gate"
 	"github.com/redlock/redlock/internal/redisnode"
 	"github.com/redlock/redlock/internal/script"
 )
@@ -20,7 +21,8 @@ import (
 type dispatcher struct {
 	*config
 	nodes               []*node
-	room, silentRoom    *room               // see roomFor; the second is nil unless a node is a cluster
+	room                *room
+	silentRooms         []*room             // see roomFor; nil unless a node is a cluster
 	polls, failingPolls *semaphore.Weighted // see maxPolls
 	measuredAt          atomic.Pointer[time.Time]
 	alarms              alarmPool
@@ -38,6 +40,17 @@ type dispatcher struct {
 	calls *semaphore.Weighted
 }
 
+// A room bounds the callers that have undecided rounds.
+type room struct {
+	gate  *gate.Gate
+	heavy *semaphore.Weighted // see admission.isHeavy
+}
+
+func newRoom() *room { return &room{gate.New(maxInFlight), semaphore.NewWeighted(1)} }
+
+// silentRooms is how many rooms a cluster's client has for shards that are silent. Further shards share them.
+const silentRooms = 17
+
 func newDispatcher(config *config, nodes []*node) *dispatcher {
 	draining := make(chan struct{})
 	d := &dispatcher{
@@ -47,7 +60,9 @@ func newDispatcher(config *config, nodes []*node) *dispatcher {
 		closing: make(chan struct{}), calls: semaphore.NewWeighted(math.MaxInt64),
 	}
 	if slices.ContainsFunc(nodes, (*node).isCluster) {
-		d.silentRoom = newRoom()
+		for range silentRooms {
+			d.silentRooms = append(d.silentRooms, newRoom())
+		}
 	}
 	return d
 }

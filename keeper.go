@@ -55,7 +55,7 @@ type grant struct {
 	fence int64 // 0 for readers and permits
 
 	// Guarded by keeper.mu, once the keeper has adopted the grant.
-	until      instant       // the end of the validity; it only moves later
+	until      instant       // the end of the validity
 	bounds     *bounds       // nil for none
 	err        error         // why the grant is over; set once, and then it is out of the schedule
 	refs       *ref          // the first of those of unreleased leases
@@ -94,6 +94,14 @@ func (g *grant) endsAt() instant {
 	return g.until
 }
 
+// settleLocked brings the ends of a grant that is not over up to date with the clocks. See [instant.settled].
+func (g *grant) settleLocked(now instant) {
+	g.until = g.until.settled(now)
+	if limit, ok := g.limit(); ok {
+		g.bounds.most = limit.settled(now)
+	}
+}
+
 func (g *grant) takenAway() error {
 	return keyError(ErrLost, g.Key.Name, "is gone from a majority of the nodes")
 }
@@ -111,10 +119,11 @@ func (k *keeper) adopt(grants []*grant) {
 			g.err = ErrClosed
 			continue
 		}
+		g.settleLocked(now)
 		g.renews, g.due = true, g.until.mono.Sub(k.epoch)
 		heap.Push(&k.schedule, g)
 		k.noteTTLLocked(g)
-		k.scheduleRenewalLocked(g, k.firstPeriodLocked(g), now)
+		k.scheduleRenewalLocked(g, k.firstPeriodLocked(g))
 	}
 }
 
@@ -129,8 +138,8 @@ func (k *keeper) discard(grants []*grant) {
 }
 
 // scheduleLocked has the goroutine look at a grant at the given time, or at its end if that is sooner.
-func (k *keeper) scheduleLocked(g *grant, due time.Time, now instant) {
-	if end := g.endsAt().passesAt(now); end.Before(due) {
+func (k *keeper) scheduleLocked(g *grant, due time.Time) {
+	if end := g.endsAt().mono; end.Before(due) {
 		due = end
 	}
 	g.due = due.Sub(k.epoch)
@@ -170,8 +179,11 @@ func (k *keeper) endIfOrphanedLocked(g *grant) {
 
 // checkGrantLocked ends a grant whose time is up, and reports whether it is still good.
 func (k *keeper) checkGrantLocked(g *grant, now instant) bool {
+	if g.err != nil {
+		return false
+	}
+	g.settleLocked(now)
 	switch limit, isLimited := g.limit(); {
-	case g.err != nil:
 	case isLimited && limit.passed(now):
 		k.endGrantLocked(g, keyError(ErrLost, g.Key.Name, "was held for as long as WithMaxHold allows"))
 	case g.until.passed(now):
@@ -260,9 +272,11 @@ func (k *keeper) run() {
 	for last, kicked := k.now(), false; ; {
 		k.mu.Lock()
 		now := k.now()
-		if now.wallLeap(last) > leapTolerance {
+		if leap := now.wallLeap(last); leap.Abs() > leapTolerance {
 			for _, g := range k.schedule {
-				g.due = now.mono.Sub(k.epoch) // all equal, so the heap is still in order
+				if g.settleLocked(now); leap > 0 {
+					g.due = now.mono.Sub(k.epoch) // all equal, so the heap is still in order
+				}
 			}
 		}
 		last = now

@@ -122,7 +122,7 @@ func (k *keeper) bind(l *Lease, fresh []*grant) error {
 				g.bounds = cmp.Or(g.bounds, new(bounds))
 				g.bounds.most = now.add(config.maxHold)
 			}
-			k.scheduleRenewalLocked(g, k.firstPeriodLocked(g), now)
+			k.scheduleRenewalLocked(g, k.firstPeriodLocked(g))
 		}
 	}
 	slices.SortFunc(l.refs, func(a, b *ref) int { return strings.Compare(a.grant.Key.Name, b.grant.Key.Name) })
@@ -149,7 +149,7 @@ func (k *keeper) validUntil(l *Lease) time.Time {
 
 func (l *Lease) validUntilLocked(now instant) (until time.Time) {
 	for _, r := range l.refs {
-		if end := r.grant.endsAt().passesAt(now); until.IsZero() || end.Before(until) {
+		if end := r.grant.endsAt().settled(now).mono; until.IsZero() || end.Before(until) {
 			until = end
 		}
 	}
@@ -314,10 +314,14 @@ func (k *keeper) dropRefsLocked(l *Lease) (unused []*grant) {
 // turns out to have been taken away. Such grants no longer change, so it needs no mutex.
 func (k *keeper) releaseKeys(grants []*grant) (gone error) {
 	// A flood of releases would keep acquires from the nodes for too long. Those for a shard that is down do not.
-	if len(grants) > 0 && k.dispatcher.reachesMajority(grants[0].Key) {
-		k.dispatcher.room.gate.Burden(len(grants))
-		defer k.dispatcher.room.gate.Burden(-len(grants))
+	if len(grants) == 0 || !k.dispatcher.reachesMajority(grants[0].Key) {
+		return k.giveBack(grants)
 	}
+	k.dispatcher.burden(grants[0].Key, len(grants), func() { gone = k.giveBack(grants) })
+	return gone
+}
+
+func (k *keeper) giveBack(grants []*grant) (gone error) {
 	rounds := make([]*round, 0, 1)
 	for _, g := range grants {
 		op := g.op(script.Release, 0)

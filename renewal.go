@@ -70,15 +70,15 @@ func (k *keeper) firstPeriodLocked(g *grant) time.Duration {
 }
 
 // scheduleRenewalLocked makes a grant due so long after its last confirmed round began.
-func (k *keeper) scheduleRenewalLocked(g *grant, period time.Duration, now instant) {
-	due := g.until.passesAt(now)
+func (k *keeper) scheduleRenewalLocked(g *grant, period time.Duration) {
+	due := g.until.mono
 	if g.renews {
 		due = due.Add(period - validity(g.ttl, k.drift))
 	}
 	if g.renews && k.isCrowdedLocked() && period > 4*renewalTick {
 		due = k.epoch.Add(due.Sub(k.epoch).Truncate(renewalTick))
 	}
-	k.scheduleLocked(g, due, now)
+	k.scheduleLocked(g, due)
 }
 
 func (k *keeper) backlogOfLocked(g *grant) *backlog {
@@ -107,7 +107,7 @@ func (k *keeper) dueRenewalsLocked(now instant) (rounds []*round) {
 		if g.renews && !g.inBacklog {
 			k.enqueueLocked(g, now)
 		}
-		k.scheduleLocked(g, now.mono.Add(g.endsAt().left(now)), now)
+		k.scheduleLocked(g, now.mono.Add(g.endsAt().left(now)))
 	}
 	for k.failing.isReady() || k.sound.isReady() {
 		rounds = k.startRenewalsLocked(&k.sound, now, k.startRenewalsLocked(&k.failing, now, rounds))
@@ -131,7 +131,7 @@ func (k *keeper) startRenewalsLocked(b *backlog, now instant, rounds []*round) [
 		g.renewal = k.newRenewalLocked(g, now)
 		g.renewal.backlog = b
 		b.underWay++
-		k.scheduleLocked(g, g.renewal.round.deadline, now)
+		k.scheduleLocked(g, g.renewal.round.deadline)
 		rounds = append(rounds, g.renewal.round)
 	}
 	return rounds
@@ -241,19 +241,19 @@ func (k *keeper) applyVerdictLocked(r *renewal, v verdict, now instant) {
 	switch v {
 	case accepted:
 		k.ttls.holding(now.mono)
-		if until := r.round.start.add(validity(g.ttl, k.drift)); until.mono.After(g.until.mono) {
+		if until := r.round.start.add(validity(g.ttl, k.drift)).settled(now); until.mono.After(g.until.mono) {
 			g.until, g.renewalErr = until, nil
 			k.noteTTLLocked(g)
 		}
 		if g.renewal == nil {
-			k.scheduleRenewalLocked(g, g.ttl/3, now)
+			k.scheduleRenewalLocked(g, g.ttl/3)
 		}
 	case refused:
 		k.endGrantLocked(g, g.takenAway())
 	default:
 		g.renewalErr = k.dispatcher.failure(r.round)
 		if scheduled {
-			k.scheduleLocked(g, now.mono.Add(min(retryPause, g.ttl/10)), now)
+			k.scheduleLocked(g, now.mono.Add(min(retryPause, g.ttl/10)))
 		}
 	}
 }

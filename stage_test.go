@@ -33,6 +33,7 @@ type manner struct {
 	refuse  bool
 	busyKey string // refused whatever refuse says
 	failure error
+	misses  int // so many acquires in all are refused, with the offer of another permit
 }
 
 var errDown = errors.New("down")
@@ -70,13 +71,16 @@ func (n *scriptedNode) Exchange(ops []*script.Op, answers []redisnode.Answer, _ 
 	for _, op := range ops {
 		n.sent[op.Verb]++
 	}
+	acquires := n.sent[script.Acquire]
 	n.mu.Unlock()
 	time.Sleep(m.delay + time.Duration(len(ops))*m.perOp)
 	if m.failure != nil {
 		return false, m.failure
 	}
 	for i, op := range ops {
-		if !m.refuse && op.Args.Key.Name != m.busyKey {
+		if op.Verb == script.Acquire && acquires <= m.misses {
+			answers[i].Reply = script.ParseReply([]any{"refused", []any{int64(0), int64(op.Args.Permit+1) % int64(op.Args.Mode)}})
+		} else if !m.refuse && op.Args.Key.Name != m.busyKey {
 			answers[i].Number = max(op.Number, 1)
 		}
 	}

@@ -159,6 +159,55 @@ func TestTimingASuspendDuringARoundCounts(t *testing.T) {
 	}
 }
 
+func TestTimingAClockThatIsSetBackHidesNoSuspend(t *testing.T) {
+	const back, suspend = -30 * time.Second, 5 * time.Second
+	for _, leaps := range [][]time.Duration{{back, suspend}, {suspend, back}} {
+		onStage(t, func(s *stage) {
+			fixed, aged := s.acquire("a", WithoutRenewal()), s.acquire("b", WithMaxHold(8*time.Second))
+			for _, leap := range leaps {
+				synctest.Wait()
+				s.wallOffset.Add(int64(leap))
+				time.Sleep(time.Second)
+			}
+			s.at("the validity ends", fixed.Until(), defaultValidity-suspend)
+			<-aged.Context().Done()
+			s.at("the MaxHold ended", time.Now(), 8*time.Second-suspend)
+			<-fixed.Context().Done()
+			s.at("the context ended", time.Now(), defaultValidity-suspend)
+		})
+	}
+}
+
+func TestTimingARenewalAtTheInstantOfWakingCounts(t *testing.T) {
+	onStage(t, func(s *stage) {
+		lease := s.acquire("k", WithoutRenewal())
+		s.wallOffset.Store(int64(5 * time.Second))
+		s.is("Extend", lease.Extend(s.t.Context()), nil)
+		s.at("the validity ends", lease.Until(), defaultValidity)
+	})
+}
+
+func TestTimingTriesForAPermitThatRivalsKeepTaking(t *testing.T) {
+	const roundTrip, misses = 10 * milli, permitTriesBeforeLine + 2
+	for name, c := range map[string]struct {
+		maxWait    time.Duration
+		roundTrips time.Duration
+	}{
+		"one try":              {0, misses + 1},
+		"too short for a line": {5 * roundTrip, misses + 1},
+		"in the line":          {time.Minute, misses + 1 + 1 + 2}, // it joins, and pauses after each miss there
+	} {
+		t.Run(name, func(t *testing.T) {
+			onStage(t, func(s *stage) {
+				s.set(manner{delay: roundTrip, misses: misses}, 0, 1, 2, 3, 4)
+				_, err := s.Semaphore("k", 100, WithMaxWait(c.maxWait)).Acquire(s.t.Context())
+				s.is("the caller", err, nil)
+				s.at("it had a permit", time.Now(), c.roundTrips*roundTrip)
+			})
+		})
+	}
+}
+
 func TestTimingLeasesEndAtTheirLimits(t *testing.T) {
 	onStage(t, func(s *stage) {
 		fixed, aged := s.acquire("a", WithoutRenewal()), s.acquire("b", WithMaxHold(25*time.Second))

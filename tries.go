@@ -55,7 +55,7 @@ func (a *attempt) runPastSplitVotes(ctx context.Context) ([]*grant, error) {
 		for _, g := range won {
 			d.release(&g.token)
 		}
-		if !a.wait.sleepUntil(next) || !mayBeSplit() { // now that the last nodes have answered too
+		if !a.wait.sleepUntil(ctx, next) || !mayBeSplit() { // now that the last nodes have answered too
 			return nil, err
 		}
 	}
@@ -65,7 +65,7 @@ const (
 	// maxPermitTries bounds one try for a permit. Rivals pick free permits at random, so most of them
 	// win each round, and only a crowd needs more than two.
 	maxPermitTries = 16
-	// permitTriesBeforeLine is that bound for a newcomer that can wait. A crowd of them would go on taking the same few
+	// permitTriesBeforeLine is that bound for a newcomer with time to wait. A crowd of them would go on taking the same few
 	// permits from each other, where the line gives each its own.
 	permitTriesBeforeLine = 4
 )
@@ -77,11 +77,7 @@ const (
 // A wake-up names the permit that has been freed, and a node that refuses one lists some that are free. So one
 // is found in a round trip or two, rather than in one for each permit.
 func (a *attempt) runForAnyPermit(ctx context.Context) ([]*grant, error) {
-	permits, isInLine, maxTries := a.lock.mode.Permits(), a.from.ticket != "", maxPermitTries
-	if !isInLine && !a.wait.once() {
-		maxTries = permitTriesBeforeLine
-	}
-	d := a.wait.dispatcher
+	d, permits, isInLine := a.wait.dispatcher, a.lock.mode.Permits(), a.from.ticket != ""
 	pick := func(n int) int { return int(d.env.Below(int64(n))) }
 	if a.from.place == nil || a.from.permit < 0 {
 		a.from.permit = pick(permits)
@@ -90,13 +86,17 @@ func (a *attempt) runForAnyPermit(ctx context.Context) ([]*grant, error) {
 		a.stoppedBy = nil
 		grants, err := a.run(ctx)
 		tried = append(tried, a.from.permit)
-		if a.stoppedBy == nil || len(tried) == maxTries {
+		if a.stoppedBy == nil || len(tried) == maxPermitTries {
+			return grants, err
+		}
+		roundTrip := d.roundTrip(&a.keys[0])
+		if !isInLine && len(tried) == permitTriesBeforeLine && a.wait.lastsFor(maxPermitTries*roundTrip) {
 			return grants, err
 		}
 		free := freePermits(a.stoppedBy.snapshot(), permits, tried)
 		// In a line, most free permits are those of waiters that have just been woken. They get a round trip's start, or
 		// each that was robbed would rob another.
-		if len(free) == 0 || isInLine && !a.wait.sleepUntil(d.now.mono().Add(d.roundTrip(&a.keys[0]))) {
+		if len(free) == 0 || isInLine && !a.wait.sleepUntil(ctx, d.now.mono().Add(roundTrip)) {
 			return grants, err
 		}
 		a.from.permit, a.class = free[pick(len(free))], gate.Continuing

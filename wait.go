@@ -65,6 +65,11 @@ func (w *wait) stop() {
 // once reports whether the first try is the only one.
 func (w *wait) once() bool { return w.bounded && w.maxWait <= 0 }
 
+// lastsFor reports whether the wait goes on for d at least, unless its context ends. A user's BackOff may stop at any time.
+func (w *wait) lastsFor(d time.Duration) bool {
+	return w.config.backOff == nil && (!w.bounded || w.maxWait-w.dispatcher.now.mono().Sub(w.start) > d)
+}
+
 // defaultBackOff grows up to the poll interval. Each delay is from half to one and a half times the
 // step, by the seam's randomness rather than the global one that package backoff would use.
 type defaultBackOff struct {
@@ -178,14 +183,14 @@ func (w *wait) giveUp() error {
 }
 
 // rest waits until the next try is due, or the wait is over.
-func (w *wait) rest() { w.sleepUntil(w.nextTry()) }
+func (w *wait) rest() { w.sleepUntil(w.waitCtx, w.nextTry()) }
 
-// sleepUntil reports false if the wait is over before t.
-func (w *wait) sleepUntil(t time.Time) bool {
+// sleepUntil reports false if ctx ends before t, or the client closes.
+func (w *wait) sleepUntil(ctx context.Context, t time.Time) bool {
 	select {
 	case <-w.after(t):
 		return true
-	case <-w.waitCtx.Done():
+	case <-ctx.Done():
 	case <-w.closing:
 	}
 	return false
