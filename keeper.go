@@ -182,7 +182,10 @@ func (k *keeper) checkGrantLocked(g *grant, now instant) bool {
 	if g.err != nil {
 		return false
 	}
-	g.settleLocked(now)
+	end := g.endsAt().mono
+	if g.settleLocked(now); g.endsAt().mono.Before(end) {
+		k.scheduleLocked(g, now.mono) // the goroutine may never see this leap, if another undoes it
+	}
 	switch limit, isLimited := g.limit(); {
 	case isLimited && limit.passed(now):
 		k.endGrantLocked(g, keyError(ErrLost, g.Key.Name, "was held for as long as WithMaxHold allows"))
@@ -272,11 +275,9 @@ func (k *keeper) run() {
 	for last, kicked := k.now(), false; ; {
 		k.mu.Lock()
 		now := k.now()
-		if leap := now.wallLeap(last); leap.Abs() > leapTolerance {
+		if now.wallLeap(last).Abs() > leapTolerance {
 			for _, g := range k.schedule {
-				if g.settleLocked(now); leap > 0 {
-					g.due = now.mono.Sub(k.epoch) // all equal, so the heap is still in order
-				}
+				g.due = now.mono.Sub(k.epoch) // all equal, so the heap is still in order
 			}
 		}
 		last = now

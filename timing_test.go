@@ -178,6 +178,20 @@ func TestTimingAClockThatIsSetBackHidesNoSuspend(t *testing.T) {
 	}
 }
 
+func TestTimingALeapThatOnlyACallerSawIsActedOn(t *testing.T) {
+	onStage(t, func(s *stage) {
+		fixed, renewed := s.acquire("a", WithoutRenewal()), s.acquire("b")
+		time.Sleep(milli)
+		s.wallOffset.Store(int64(8 * time.Second))
+		s.is("the leases", errors.Join(fixed.Err(), renewed.Err()), nil)
+		s.wallOffset.Store(0)
+		<-fixed.Context().Done()
+		s.at("the context ended", time.Now(), fixed.Until().Sub(s.start))
+		time.Sleep(time.Minute)
+		s.is("the one that renews", renewed.Err(), nil)
+	})
+}
+
 func TestTimingARenewalAtTheInstantOfWakingCounts(t *testing.T) {
 	onStage(t, func(s *stage) {
 		lease := s.acquire("k", WithoutRenewal())
