@@ -101,14 +101,19 @@ func TestTimingRepairsANodeThatAnswersAfterTheMajority(t *testing.T) {
 
 func TestTimingASuspendEndsLeasesAtOnce(t *testing.T) {
 	onStage(t, func(s *stage) {
-		asked, watched := s.acquire("a"), s.acquire("b")
+		asked := s.acquire("k")
 		synctest.Wait()
 		s.wallOffset.Store(int64(4 * time.Second))
 		s.at("after a short suspend, the validity ends", asked.Until(), defaultValidity-4*time.Second)
 		s.wallOffset.Store(int64(time.Hour))
-		s.is("the lease that is asked", asked.Err(), ErrLost)
+		s.is("a lease that is asked", asked.Err(), ErrLost)
+	})
+	onStage(t, func(s *stage) {
+		watched := s.acquire("k")
+		synctest.Wait()
+		s.wallOffset.Store(int64(time.Hour))
 		<-watched.Context().Done()
-		s.at("the other's context ended", time.Now(), longestSleep)
+		s.at("the context of a lease that nobody asks ended", time.Now(), longestSleep)
 	})
 }
 
