@@ -24,6 +24,7 @@ func (c *client) handOver() {
 	from.abandon()
 	var err error
 	c.outside(func() { from.handle, err = from.lease.Detach(c.ctx) })
+	c.lastDetach = c.now()
 	if c.tracef("%v, call %d: Detach says %v", c, from.id, err); err != nil || c.chance(0.01) {
 		return
 	}

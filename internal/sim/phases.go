@@ -129,7 +129,12 @@ func (w *world) calm() {
 	if w.clocksMoved {
 		timeLimit += 30 * time.Second
 	}
-	ended := w.await(&w.workers, timeLimit+10*time.Second)
+	// So may a handle go unused, and keep its keys for a TTL. Each hand-over starts the time anew.
+	ended := false
+	for began := longAgo; !ended && w.lastDetach > began; {
+		began = w.now()
+		ended = w.await(&w.workers, timeLimit+10*time.Second)
+	}
 	if w.expect(progress, ended, "callers still wait, long after the last fault"); !ended {
 		return
 	}
