@@ -253,7 +253,8 @@ func (c *call) hold(d time.Duration) {
 	w.awaitResume()
 	since := c.asked
 	if len(c.keys) == 1 && c.outer == nil { // its grant is as new as the lease, so a suspend before that is no excuse
-		since = c.keyLeases[0].From
+		// A timer that was set during a pause runs on the true time, and so may fire up to the keeper's longest sleep after it.
+		since = max(since, min(c.keyLeases[0].From, w.clock.trueTime(c.lease.Until())-250*ms))
 	}
 	if errors.Is(c.lease.Err(), redlock.ErrLost) && w.troubled < since {
 		// Timers are on the true time, and so late for a fast clock.
