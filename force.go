@@ -2,14 +2,10 @@ package redlock
 
 import (
 	"context"
-	"encoding/json"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
+	"github.com/redlock/redlock/internal/foreign"
 	"github.com/redlock/redlock/internal/script"
 )
 
@@ -76,64 +72,8 @@ func (h *holder) data() string {
 	if _, _, ours := script.ParseValue(h.Value); ours || !neverExpires {
 		return ""
 	}
-	if kind := kindOfData(h.Value); kind != "" {
+	if kind := foreign.KindOfData(h.Value); kind != "" {
 		return kind + " with no expiry"
-	}
-	return ""
-}
-
-// Other libraries' tokens have no common form: there are random text and bytes, numbers, dates and names, bare or
-// as PHP, Java or Python serialize them. So it is data that must be recognized.
-const (
-	longestTextToken   = 1024
-	longestBinaryToken = 128 // Java takes 82 bytes to serialize a Long
-)
-
-// Any text of the user's may follow a random token: 16 bytes in base64, as bsm/redislock has it, or hex digits.
-var (
-	startsAsToken = regexp.MustCompile(`^[\w+/-]{21}[AQgw]|^[[:xdigit:]-]{22}`)
-	startsAsName  = regexp.MustCompile(`^[a-z_]{22}`) // as hardly any random token does
-)
-
-// textForms tells what a text is, by the first form that it has. A form with no kind may be a lock's.
-var textForms = []struct {
-	kind string
-	form *regexp.Regexp
-}{
-	{"an XML or HTML document", regexp.MustCompile(`(?s)^<[?!a-zA-Z].*(</[\w:.-]+|/)>$`)},
-	{"a PHP array, object or session", regexp.MustCompile(`(?s)^(a|O:\d+:"[^"]+"):\d+:\{.*\}$|^\w+\|[abdisNO][:;].*[;}]$`)},
-	// A host and a port alone may be the holder's address.
-	{"a URL", regexp.MustCompile(`^https?://([\w.-]+\.[a-z]+/?|[^/\s]+/\S+)$`)},
-	{"a table", regexp.MustCompile(`^(.*[,;\t].*\n)+.*[,;\t].*$`)},
-	// A note on who holds a lock, or on one line, since when.
-	{"", regexp.MustCompile(`(?i)(^|\PL)(lock(s|ed|ing)?|mutex|lease|held|holder|acquired|claimed|owner|owned|host(name)?|pid|` +
-		`process(ing)?|thread|worker|job|running|progress)(\PL|$)|^\pL+ by |[锁鎖]|ロック|^.*\d:\d\d:\d\d.*$`)},
-	{"a dictionary or a list", regexp.MustCompile(`(?s)^[{\[].*['"].*[}\]]$`)},
-	// More than two words on several lines, five words of letters alone, or a sentence in a script that has no spaces.
-	{"a text", regexp.MustCompile(`\n.*\S\s+\S|\S[ \t]+\S.*\n|(^|\s)([\pL\pM'’]+[,.:;!?]?\s(.*\s)?){4}[\pL\pM'’]+[,.:;!?]?(\s|$)|` +
-		`([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}].*){8}|。`)},
-}
-
-// kindOfData is empty for a value that may be a token.
-func kindOfData(value string) string {
-	text := strings.TrimSpace(strings.TrimPrefix(value, "\uFEFF"))
-	isBinary := !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) })
-	switch {
-	case strings.IndexAny(text, "{[") == 0 && json.Valid([]byte(text)):
-		return "a JSON document"
-	case isBinary && strings.HasPrefix(value, "HYLL"):
-		return "a HyperLogLog"
-	case strings.HasPrefix(value, "\x1f\x8b\x08"):
-		return "compressed data"
-	case len(value) > longestTextToken, isBinary && len(value) > longestBinaryToken:
-		return "a long value"
-	case isBinary, startsAsToken.MatchString(text) && !startsAsName.MatchString(text):
-		return ""
-	}
-	for _, f := range textForms {
-		if f.form.MatchString(text) {
-			return f.kind
-		}
 	}
 	return ""
 }
