@@ -277,7 +277,8 @@ func WithLabel(label string) LockOption {
 }
 
 // WithPrefix puts prefix before every key and channel that the client touches. A "{" in it must
-// start a whole hash tag, such as "{app}".
+// start a whole hash tag, such as "{app}". Every byte counts: a prefix that has kept a carriage
+// return from an env file names other locks than one that has not.
 func WithPrefix(prefix string) Option {
 	return clientOption(func(c *config) error {
 		c.prefix = prefix

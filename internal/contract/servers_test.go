@@ -203,3 +203,20 @@ func TestRefusalThatNoRetryMendsEndsTheWait(t *testing.T) {
 		})
 	}
 }
+
+func TestURLThatDoesNotFitTheServerGetsARemedy(t *testing.T) {
+	t.Parallel()
+	server := rig.StartServer(t, rig.Config{})
+	shard := rig.StartServer(t, rig.Config{File: "cluster-enabled yes"})
+	for url, remedy := range map[string]string{
+		"redis://" + server.Addr + "/99":   "choose a database",
+		"redis://" + shard.Addr + "/3":     "redis+cluster://",
+		"redis://me:secret@" + server.Addr: "check the user",
+	} {
+		err := testbed.Open(t, []string{url}, testbed.Options()...).Mutex("k").Do(rig.Context(t), doNothing)
+		rig.WantError(t, err, redlock.ErrNoQuorum)
+		rig.WantNoMatch(t, err, context.DeadlineExceeded)
+		rig.WantMention(t, err, remedy)
+		wantNoSecret(t, err.Error())
+	}
+}

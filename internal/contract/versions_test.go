@@ -131,7 +131,7 @@ func TestLoginToRedis5FailsAtOnceWithTheRemedy(t *testing.T) {
 	for reply, remedy := range map[string]string{
 		"ERR wrong number of arguments for 'auth' command": "Redis 6.2 or later",
 		"ERR invalid password":                             "check the user and the password",
-		"ERR Client sent AUTH, but no password is set":     "no password is set",
+		"ERR Client sent AUTH, but no password is set":     "leave the password out",
 	} {
 		garbler.Garble("auth", "-"+reply+"\r\n")
 		wantRefusalAtOnce(t, testbed.Open(t, []string{"redis://app:secret@" + garbler.Addr}, testbed.Options()...).Mutex("k"), remedy)

@@ -66,6 +66,9 @@ var remedies = []struct {
 	{[]string{"WRONGPASS", "ERR invalid password"}, "check the user and the password, and " + encodingAdvice},
 	{[]string{"unreachable: NOAUTH"}, `give the sentinels' password, between a colon and an "@" before the URL's host`},
 	{[]string{"NOAUTH"}, "give the password, with &password= for the master of a Sentinel group, and otherwise as in redis://user:password@host:port"},
+	{[]string{"without any password configured", "but no password is set"}, "leave the password out, or give the server one"},
+	{[]string{"DB index is out of range"}, "choose a database that the server has, such as 0"},
+	{[]string{"not allowed in cluster mode"}, "give the whole cluster, with redis+cluster:// or a *redis.ClusterClient, and no database"},
 	{[]string{"running in protected mode"}, "give the server a password"},
 }
 
@@ -88,8 +91,7 @@ func classify(err error) error {
 			return permanentError{remediedError{err, r.remedy}}
 		}
 	}
-	if _, damaged := errors.AsType[script.DamagedError](err); damaged || unknownCommand || redis.IsAuthError(err) ||
-		containsAny(text, "without any password configured", "but no password is set", "DB index is out of range", "not allowed in cluster mode") {
+	if _, damaged := errors.AsType[script.DamagedError](err); damaged || unknownCommand || redis.IsAuthError(err) {
 		return permanentError{err}
 	}
 	return err
