@@ -109,7 +109,7 @@ func newDoctorReport(verdict string, health redlock.Health) doctorReport {
 		r.Nodes = append(r.Nodes, node)
 	}
 	for _, f := range health.Findings {
-		r.Findings = append(r.Findings, finding{f.Severity, f.Addr, inFlags(f.Problem), inFlags(f.Remedy)})
+		r.Findings = append(r.Findings, finding{f.Severity, f.Addr, inFlags(suspectDistance(f.Problem)), inFlags(f.Remedy)})
 	}
 	return r
 }

@@ -84,6 +84,7 @@ func (g *group) poll() groupState {
 	}
 	hasChildren := reap(g.onStatus)
 	g.replaceRelays()
+	g.tellOfRelays()
 	for len(g.keys) > 0 {
 		if <-g.keys == syscall.SIGWINCH {
 			g.tree.signalGroup(syscall.SIGWINCH)

@@ -99,6 +99,8 @@ func (g *group) terminate() {}
 // abandon has nothing to do: a job object has no daemons.
 func (g *group) abandon() {}
 
+func (g *group) wasAskedToEnd() bool { return false }
+
 // keeper names no process, since there is no way to leave one running.
 func (g *group) keeper() int { return 0 }
 

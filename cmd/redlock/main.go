@@ -22,7 +22,9 @@ func main() {
 		return
 	}
 	exit := exitFor(err)
-	if exit.reason != nil {
+	if exit.reason != nil && exit.status == exitNoQuorum {
+		say("%s", suspectDistance(exit.reason.Error()))
+	} else if exit.reason != nil {
 		say("%v", exit.reason)
 	}
 	if exit.reason != nil && exit.status == exitUsage {

@@ -69,7 +69,18 @@ func problem(err error) string {
 	if err == nil {
 		return ""
 	}
-	return inFlags(err.Error())
+	return inFlags(suspectDistance(err.Error()))
+}
+
+var nodeTimedOut = regexp.MustCompile(`gave no reply within \d|timed out|i/o timeout`)
+
+// suspectDistance adds a hint to the text of a node's timeout. Each run of the command has to connect anew,
+// which takes several round trips, so a node that serves a long-lived program well can be too far away for it.
+func suspectDistance(text string) string {
+	if nodeTimedOut.MatchString(text) && !strings.Contains(text, "WithNodeTimeout") {
+		return text + "; if a node is only far away, raise WithNodeTimeout"
+	}
+	return text
 }
 
 // A report is a command's result. Its JSON form is its fields, which scripts rely on.

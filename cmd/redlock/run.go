@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -84,8 +83,8 @@ The exit status is the command's, or: 64 usage, 69 no quorum, 70 lock lost,
 }
 
 func (f *runFlags) run(key string, argv []string) error {
-	if strings.Contains(key, "\r") { // from a file with Windows line ends, and so another lock than on other machines
-		return usageError("KEY %w", invisibleIn("\r"))
+	if err := strayInKey(key); err != nil {
+		return usageError("KEY %w", err)
 	}
 	client, err := f.openForRun()
 	if err != nil {

@@ -394,10 +394,16 @@ func TestCommandMaySignalItsParent(t *testing.T) {
 	newMachineWithNodes(t).run(3, "run", "k", "--", "sh", "-c", `trap 'exit 3' USR1; kill -USR1 $PPID; `+untilTold)
 }
 
-func TestKeyFromAWindowsFileIsRefused(t *testing.T) {
+func TestKeyWithAFilesLeftoverIsRefused(t *testing.T) {
 	t.Parallel()
 	m := newMachineWithNodes(t)
-	for _, key := range []string{"report\r", "nightly\r-report", "\rreport"} {
-		m.run(exitUsage, "run", key, "--", "echo", "ran").wantStdout("").wantSaid("KEY", "carriage return")
+	for key, cause := range map[string]string{
+		"report\r": "carriage return", "nightly\r-report": "carriage return", "\rreport": "carriage return",
+		"report\n": "line feed", "\ufeffreport": "byte order mark", "report\u00a0": "no-break space", "\treport": "tab",
+	} {
+		m.run(exitUsage, "run", key, "--", "echo", "ran").wantStdout("").wantSaid("KEY", cause)
+	}
+	for _, key := range []string{"nightly\treport", "caf\xe9", "a\u200cb"} {
+		m.run(0, "run", key, "--", "true")
 	}
 }

@@ -151,6 +151,10 @@ func TestNodeTimeoutLetsADistantNodeVote(t *testing.T) {
 	proxy.DelayReplies(300 * time.Millisecond) // and a new connection takes four round trips
 	m := newMachine(t).with("REDLOCK_NODES="+proxy.Addr, "REDLOCK_NO_QUARANTINE=1")
 	m.run(exitNoQuorum, "status", "k")
+	for _, args := range [][]string{{"status", "k"}, {"list"}, {"doctor"}, {"release", "--force", "k"}, {"run", "--wait", "0", "k", "--", "true"}} {
+		j := m.with("REDLOCK_NODE_TIMEOUT=50ms").run(exitNoQuorum, args...)
+		wantWords(t, j.stdout.String()+j.stderr.String(), "raise --node-timeout")
+	}
 	m.with("REDLOCK_NODE_TIMEOUT=20s").run(0, "status", "k")
 	m.with("REDLOCK_NODE_TIMEOUT=20s").run(exitNoQuorum, "status", "--node-timeout", "100ms", "k")
 	m.run(exitUsage, "status", "--node-timeout", "0", "k").wantSaid("from 1ms")

@@ -64,6 +64,9 @@ func TestGracefulStop(t *testing.T) {
 				target = -target
 			}
 			rig.Must(t, syscall.Kill(target, c.signal))
+			if c.signal == syscall.SIGTERM { // a shell puts INT off until its foreground command has ended
+				j.stderr.await(t, "they have been asked to end")
+			}
 			m.wantEachToHaveItsTime(j, unix.SignalName(c.signal)[3:], "plain", "group", "session")
 			j.wantExit(128 + int(c.signal))
 			m.wantFree("k")
@@ -175,6 +178,17 @@ func TestSecondRequestPassesAParentThatForwardsNothing(t *testing.T) {
 	m, j := startWitness(t, deafParent)
 	rig.Must(t, j.Signal(syscall.SIGTERM))
 	j.stdout.await(t, "caught")
+	rig.Must(t, j.Signal(syscall.SIGTERM))
+	j.stdout.await(t, "from redlock")
+	m.write("done", "", 0o644)
+	j.wantExit(0)
+}
+
+func TestWaitForAParentIsExplained(t *testing.T) {
+	t.Parallel()
+	m, j := startWitness(t, `trap : TERM; setsid $work; :`)
+	rig.Must(t, j.Signal(syscall.SIGTERM))
+	j.stderr.await(t, fmt.Sprintf("pass it on to process group %d; .* signal redlock again", j.pids()[0]))
 	rig.Must(t, j.Signal(syscall.SIGTERM))
 	j.stdout.await(t, "from redlock")
 	m.write("done", "", 0o644)

@@ -3,8 +3,10 @@
 package main
 
 import (
+	"fmt"
 	"slices"
 	"syscall"
+	"time"
 )
 
 // A relay is a process that catches a stop signal, and has a child in another process group. It is trusted to
@@ -13,6 +15,7 @@ import (
 type relay struct {
 	identity
 	signal syscall.Signal
+	since  time.Time // zero once the user has been told of the wait
 }
 
 func (r relay) isGone() bool {
@@ -42,7 +45,7 @@ func (g *group) askOthers(processes []process, sig syscall.Signal) {
 		case child < 0, repeated && endsJob(sig), !slices.ContainsFunc(members, func(p process) bool { return p.catches(sig) }):
 			g.tree.signalOthers(members, sig)
 		case !repeated:
-			g.stop.relays[id] = relay{byID[members[child].parent].identity, sig}
+			g.stop.relays[id] = relay{byID[members[child].parent].identity, sig, time.Now()}
 		}
 	}
 }
@@ -54,6 +57,22 @@ func (g *group) replaceRelays() {
 		if (endsJob(r.signal) || failed) && r.isGone() {
 			delete(g.stop.relays, id)
 			g.tree.signalOthers(slices.DeleteFunc(g.tree.list(), func(p process) bool { return p.group != id }), r.signal)
+		}
+	}
+}
+
+// tellOfRelays says once why a job may seem deaf to INT or TERM. A shell, for one, runs no trap until its
+// foreground command has ended.
+func (g *group) tellOfRelays() {
+	for id, r := range g.stop.relays {
+		if r.since.IsZero() || time.Since(r.since) < longWait || !endsJob(r.signal) {
+			continue
+		}
+		r.since = time.Time{}
+		g.stop.relays[id] = r
+		if syscall.Kill(-id, 0) == nil {
+			notice(fmt.Sprintf("pid %d has caught the signal, and is left to pass it on to process group %d; "+
+				"if it does not, signal redlock again", r.pid, id))
 		}
 	}
 }

@@ -76,6 +76,19 @@ func strayInVariable(flag *pflag.Flag, value string) error {
 	return err
 }
 
+// strayInKey names what a key has kept from the file that it was read from. Any other byte may be meant, as in a file's name.
+func strayInKey(key string) error {
+	if strings.Contains(key, "\r") {
+		return invisibleIn("\r")
+	}
+	for _, leftover := range []string{"\n", "\t", "\ufeff", "\u00a0", "\u200b"} {
+		if strings.HasPrefix(key, leftover) || strings.HasSuffix(key, leftover) {
+			return invisibleIn(leftover)
+		}
+	}
+	return nil
+}
+
 // invisibleIn names the first character that a terminal would not show as it is.
 func invisibleIn(text string) error {
 	if !utf8.ValidString(text) {

@@ -91,7 +91,7 @@ func (s *supervisor) supervise(signals <-chan os.Signal) (*exitError, stopCause)
 			lingering = time.Now()
 		case !told && time.Since(lingering) > longWait:
 			told = true
-			notice(lingeringText(s.group.keeper()))
+			notice(lingeringText(s.group.keeper(), s.group.wasAskedToEnd()))
 		}
 
 		select {
@@ -106,10 +106,13 @@ func (s *supervisor) supervise(signals <-chan os.Signal) (*exitError, stopCause)
 }
 
 // lingeringText says why the lock outlives the command. The keeper is 0 if it is unknown.
-func lingeringText(keeper int) string {
+func lingeringText(keeper int, askedToEnd bool) string {
 	const text = "the command has exited; keeping the lock until the processes that it started have too"
-	if keeper == 0 {
+	switch {
+	case keeper == 0:
 		return text
+	case askedToEnd:
+		return fmt.Sprintf("%s, such as pid %d; they have been asked to end", text, keeper)
 	}
 	return fmt.Sprintf("%s, such as pid %d; to leave one running without the lock, start it with setsid", text, keeper)
 }

@@ -31,6 +31,9 @@ func (g *group) keepersAmong(processes []process) func(process) bool {
 	return func(p process) bool { return !isDaemon(p) || g.stop.sessions[p.session] && canSignal(p) }
 }
 
+// wasAskedToEnd reports whether the job has had INT or TERM, after which its daemons keep the lock too.
+func (g *group) wasAskedToEnd() bool { return endsJob(g.stop.signal) }
+
 // keeper returns the id of a process that keeps the lock, or 0 where the system lists none.
 func (g *group) keeper() int {
 	processes := g.tree.list()
