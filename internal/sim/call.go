@@ -253,10 +253,11 @@ func (c *call) hold(d time.Duration) {
 	w.awaitResume()
 	since := c.asked
 	if len(c.keys) == 1 && c.outer == nil { // its grant is as new as the lease, so a suspend before that is no excuse
-		// A timer that was set during a pause runs on the true time, and so may fire up to the keeper's longest sleep after it.
-		since = max(since, min(c.keyLeases[0].From, w.clock.trueTime(c.lease.Until())-250*ms))
+		since = c.keyLeases[0].From
 	}
-	if errors.Is(c.lease.Err(), redlock.ErrLost) && w.troubled < since {
+	// A timer that was set during a pause may fire up to the keeper's longest sleep after it.
+	pausedLately := w.pauseEnds >= max(c.asked, w.clock.trueTime(c.lease.Until())-250*ms)
+	if errors.Is(c.lease.Err(), redlock.ErrLost) && w.troubled < since && !pausedLately {
 		// Timers are on the true time, and so late for a fast clock.
 		late := w.clock.mono().Sub(c.lease.Until())
 		w.expect(noticeOfLoss, late < 20*ms, "call %d learnt of its loss %v late", c.id, late)

@@ -28,6 +28,7 @@ type client struct {
 	open   list.List // the calls that have a lease, oldest first
 
 	resumed   chan struct{} // nil unless it is paused
+	pauseEnds time.Duration // the end of its last pause
 	troubled  time.Duration // the end of its last pause, or the last step of its clock
 	leapt     time.Duration // when its wall clock last gained on its monotonic one
 	drainedAt time.Duration // when its Shutdown began, or 0
@@ -47,7 +48,7 @@ func (o envOption) ChangeEnv(env *seam.Env) { o.change(env) }
 
 // openClient starts a client whose wall clock is off by so much, on sound links.
 func (w *world) openClient(maxTTL, skew time.Duration) *client {
-	c := &client{world: w, id: len(w.opened), maxTTL: maxTTL, suspends: w.chance(0.5), troubled: longAgo, leapt: longAgo}
+	c := &client{world: w, id: len(w.opened), maxTTL: maxTTL, suspends: w.chance(0.5), pauseEnds: longAgo, troubled: longAgo, leapt: longAgo}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.clock = &clock{epoch: w.epoch, rate: w.rate(w.drift)}
 	c.clock.step(skew - c.clock.skew())
@@ -102,7 +103,7 @@ func (c *client) awaitResume() {
 
 func (c *client) pause(d time.Duration, isSuspend bool) {
 	c.tracef("%v stops for %v", c, d)
-	c.resumed, c.troubled = make(chan struct{}), c.now()+d
+	c.resumed, c.pauseEnds, c.troubled = make(chan struct{}), c.now()+d, c.now()+d
 	c.clock.pause()
 	c.sleep(d)
 	if c.clock.resume(isSuspend); isSuspend {
