@@ -41,6 +41,8 @@ type keeper struct {
 	shortestUntil time.Time
 	adopted       uint32    // counts grants, to spread their first renewals
 	wakeAt        time.Time // when the goroutine looks next; zero if only a kick will wake it
+	sinceLeap     instant   // a reading of the clocks, which have kept in step since
+	hasLeapt      bool      // and the goroutine has yet to settle the grants
 	closed        bool
 	drained       chan struct{} // made when Shutdown begins, and closed once no lease is open
 	// unannounced were granted while the client's MaxTTL was not being announced.
@@ -106,11 +108,25 @@ func (g *grant) takenAway() error {
 	return keyError(ErrLost, g.Key.Name, "is gone from a majority of the nodes")
 }
 
+// nowLocked reads the clocks for a decision about grants. Whoever sees a leap has the goroutine settle them all,
+// since another leap may undo it before the goroutine looks.
+func (k *keeper) nowLocked() instant {
+	now := k.now()
+	if now.hasLeapt(k.sinceLeap) {
+		now = k.now() // a pause between the readings of the two clocks looks like a leap too
+	}
+	if now.hasLeapt(k.sinceLeap) {
+		k.sinceLeap, k.hasLeapt = now, true
+		signal(k.kick)
+	}
+	return now
+}
+
 // adopt starts to look after new grants.
 func (k *keeper) adopt(grants []*grant) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	now := k.now()
+	now := k.nowLocked()
 	if len(grants) > 0 && k.ttls.holding(now.mono) {
 		k.unannounced, k.announceAt = slices.Clone(grants), now.mono.Add(longestSleep/2)
 	}
@@ -184,7 +200,7 @@ func (k *keeper) checkGrantLocked(g *grant, now instant) bool {
 	}
 	end := g.endsAt().mono
 	if g.settleLocked(now); g.endsAt().mono.Before(end) {
-		k.scheduleLocked(g, now.mono) // the goroutine may never see this leap, if another undoes it
+		k.scheduleLocked(g, now.mono) // a grant's clocks can part while the keeper's are still within the tolerance
 	}
 	switch limit, isLimited := g.limit(); {
 	case isLimited && limit.passed(now):
@@ -258,7 +274,7 @@ func (k *keeper) close() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.closed, k.sound.due, k.failing.due = true, nil, nil
-	now := k.now()
+	now := k.nowLocked()
 	for len(k.schedule) > 0 {
 		if g := k.schedule[0]; k.checkGrantLocked(g, now) {
 			if g.refs != nil {
@@ -272,15 +288,15 @@ func (k *keeper) close() {
 func (k *keeper) run() {
 	timer := time.NewTimer(longestSleep)
 	defer timer.Stop()
-	for last, kicked := k.now(), false; ; {
+	for kicked := false; ; {
 		k.mu.Lock()
-		now := k.now()
-		if now.wallLeap(last).Abs() > leapTolerance {
+		now := k.nowLocked()
+		if k.hasLeapt {
+			k.hasLeapt = false
 			for _, g := range k.schedule {
 				g.due = now.mono.Sub(k.epoch) // all equal, so the heap is still in order
 			}
 		}
-		last = now
 		rounds := append(k.dueRenewalsLocked(now), k.dueAnnouncementsLocked(now)...)
 		// After a kick, set the timer even with nothing to do. A grant that is due after wakeAt needs no
 		// kick, so a stream of short leases does not wake this goroutine for each.
@@ -290,7 +306,7 @@ func (k *keeper) run() {
 		}
 		if len(k.schedule) > 0 || kicked {
 			k.wakeAt = now.mono.Add(sleep)
-			timer.Reset(sleep)
+			timer.Reset(k.wakeAt.Sub(k.now.mono())) // this look may have taken long
 		} else {
 			k.wakeAt = time.Time{}
 		}

@@ -109,7 +109,7 @@ func (k *keeper) bind(l *Lease, fresh []*grant) error {
 	if !k.acceptsLocked(l) {
 		return ErrClosed
 	}
-	config, now := l.lock.config, k.now()
+	config, now := l.lock.config, k.nowLocked()
 	for _, g := range fresh {
 		if !k.checkGrantLocked(g, now) {
 			return g.err
@@ -144,7 +144,7 @@ func (k *keeper) validUntil(l *Lease) time.Time {
 	if k.checkLeaseLocked(l) != nil {
 		return l.acquired.Add(l.held)
 	}
-	return l.validUntilLocked(k.now())
+	return l.validUntilLocked(k.nowLocked())
 }
 
 func (l *Lease) validUntilLocked(now instant) (until time.Time) {
@@ -165,7 +165,7 @@ func (k *keeper) checkLease(l *Lease) error {
 
 func (k *keeper) checkLeaseLocked(l *Lease) error {
 	if l.err == nil && len(l.refs) > 0 {
-		now := k.now()
+		now := k.nowLocked()
 		for _, r := range l.refs {
 			k.checkGrantLocked(r.grant, now)
 		}
@@ -175,7 +175,7 @@ func (k *keeper) checkLeaseLocked(l *Lease) error {
 
 // endLeaseLocked ends a lease that is still good, and its context, with err.
 func (k *keeper) endLeaseLocked(l *Lease, err error) {
-	now := k.now()
+	now := k.nowLocked()
 	l.held = min(l.validUntilLocked(now).Sub(l.acquired), now.mono.Sub(l.acquired))
 	l.err = err
 	l.cancel(err)

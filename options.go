@@ -191,7 +191,7 @@ func WithTTL(d time.Duration) LockOption {
 // ends, or 30 s if the context holds a lease, since that wait could be a deadlock.
 func WithMaxWait(d time.Duration) LockOption {
 	return lockOption(func(c *lockConfig) error {
-		c.maxWait, c.boundWait = d, true
+		c.maxWait, c.boundWait = max(d, 0), true
 		return nil
 	})
 }

@@ -122,7 +122,10 @@ func startClient(config *config, addrs []string, connect func(int, redisnode.Con
 	}
 	c.dispatcher = newDispatcher(config, nodes)
 	c.lines = newLines(c.dispatcher)
-	c.keeper = &keeper{config: config, dispatcher: c.dispatcher, lines: c.lines, ttls: ttls, reporter: reporter, kick: make(chan struct{}, 1)}
+	c.keeper = &keeper{
+		config: config, dispatcher: c.dispatcher, lines: c.lines, ttls: ttls, reporter: reporter,
+		kick: make(chan struct{}, 1), sinceLeap: config.now(),
+	}
 	config.env.OnLines(c.lines)
 
 	c.workers.Go(c.keeper.run)

@@ -214,7 +214,7 @@ func (k *keeper) applyRenewal(r *renewal) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	// The clock is read under the mutex, so nobody can have seen the grant lost and then see it renewed.
-	g, now := r.grant, k.now()
+	g, now := r.grant, k.nowLocked()
 	if !k.checkGrantLocked(g, now) {
 		return g.err
 	}
@@ -282,7 +282,7 @@ func (k *keeper) renewNow(ctx context.Context, grants []*grant) error {
 
 	renewals, rounds := make([]*renewal, len(grants)), make([]*round, len(grants))
 	k.mu.Lock()
-	now := k.now()
+	now := k.nowLocked()
 	for i, g := range grants {
 		if !k.checkGrantLocked(g, now) {
 			k.mu.Unlock()

@@ -24,6 +24,8 @@ type stage struct {
 	nodes      []*scriptedNode
 	sickShard  *scriptedNode // unless it is nil, the nodes are clusters that have this shard
 	wallOffset atomic.Int64
+	// nextReading runs once, after the wall clock is next read, and gives the monotonic time.
+	nextReading atomic.Pointer[func(mono time.Time) time.Time]
 }
 
 // A manner is how a scripted node answers.
@@ -120,7 +122,11 @@ type stageOption struct {
 func (o stageOption) ChangeEnv(env *seam.Env) {
 	env.Now = func() (time.Time, int64) {
 		now := time.Now()
-		return now, now.UnixMicro() + time.Duration(o.wallOffset.Load()).Microseconds()
+		wall := now.UnixMicro() + time.Duration(o.wallOffset.Load()).Microseconds()
+		if hook := o.nextReading.Swap(nil); hook != nil {
+			now = (*hook)(now)
+		}
+		return now, wall
 	}
 	env.Connect = func(redisnode.Address, redisnode.Config) redisnode.Node {
 		n := &scriptedNode{sent: make(map[script.Verb]int)}

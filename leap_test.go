@@ -1,0 +1,196 @@
+package redlock
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// These tests are of suspends, steps and pauses, in which a client's two clocks part.
+
+func TestTimingASuspendEndsLeasesAtOnce(t *testing.T) {
+	onStage(t, func(s *stage) {
+		asked := s.acquire("k")
+		synctest.Wait()
+		s.wallOffset.Store(int64(4 * time.Second))
+		s.at("after a short suspend, the validity ends", asked.Until(), defaultValidity-4*time.Second)
+		s.wallOffset.Store(int64(time.Hour))
+		s.is("a lease that is asked", asked.Err(), ErrLost)
+	})
+	onStage(t, func(s *stage) {
+		watched := s.acquire("k")
+		synctest.Wait()
+		s.wallOffset.Store(int64(time.Hour))
+		<-watched.Context().Done()
+		s.at("the context of a lease that nobody asks ended", time.Now(), longestSleep)
+	})
+}
+
+// The keeper looks at its grants when it notices a suspend. One that a round brings afterwards must allow for it too.
+func TestTimingASuspendDuringARoundCounts(t *testing.T) {
+	const suspend, roundTrip = 8 * time.Second, 600 * milli
+	const end = defaultValidity - suspend
+	suspendSoon := func(s *stage) {
+		s.set(manner{delay: roundTrip}, 0, 1, 2, 3, 4)
+		time.AfterFunc(milli, func() { s.wallOffset.Store(int64(suspend)) })
+	}
+	endsAt := func(s *stage, lease *Lease, want time.Duration) {
+		s.t.Helper()
+		s.at("the validity ends", lease.Until(), want)
+		<-lease.Context().Done()
+		s.at("the context ended", time.Now(), want)
+	}
+	read := func(s *stage, opts ...LockOption) *Lease { // a mutex would refuse so stale a fence
+		s.acquire("keeps the keeper awake")
+		suspendSoon(s)
+		lease, err := s.ReadMutex("k", opts...).TryAcquire(s.t.Context())
+		if err != nil {
+			s.t.Fatal(err)
+		}
+		return lease
+	}
+	for name, story := range map[string]func(*stage){
+		"an acquire": func(s *stage) { endsAt(s, read(s, WithoutRenewal()), end) },
+		"an acquire whose MaxHold is the sooner by the monotonic clock": func(s *stage) {
+			lease := read(s, WithMaxHold(5*time.Second))
+			s.set(manner{failure: errDown}, 0, 1, 2, 3, 4)
+			endsAt(s, lease, end)
+		},
+		"an acquire that is then renewed in time": func(s *stage) {
+			lease := read(s)
+			time.Sleep(time.Minute)
+			s.is("the lease", lease.Err(), nil)
+		},
+		"Extend": func(s *stage) {
+			lease := s.acquire("k", WithoutRenewal())
+			time.Sleep(100 * milli)
+			suspendSoon(s)
+			s.is("Extend", lease.Extend(s.t.Context()), nil)
+			endsAt(s, lease, 100*milli+end)
+		},
+	} {
+		t.Run(name, func(t *testing.T) { onStage(t, story) })
+	}
+}
+
+func TestTimingAClockThatIsSetBackHidesNoSuspend(t *testing.T) {
+	const back, suspend = -30 * time.Second, 5 * time.Second
+	for _, leaps := range [][]time.Duration{{back, suspend}, {suspend, back}} {
+		onStage(t, func(s *stage) {
+			fixed, aged := s.acquire("a", WithoutRenewal()), s.acquire("b", WithMaxHold(8*time.Second))
+			for _, leap := range leaps {
+				synctest.Wait()
+				s.wallOffset.Add(int64(leap))
+				time.Sleep(time.Second)
+			}
+			s.at("the validity ends", fixed.Until(), defaultValidity-suspend)
+			<-aged.Context().Done()
+			s.at("the MaxHold ended", time.Now(), 8*time.Second-suspend)
+			<-fixed.Context().Done()
+			s.at("the context ended", time.Now(), defaultValidity-suspend)
+		})
+	}
+}
+
+func TestTimingALeapThatOnlyACallerSawIsActedOn(t *testing.T) {
+	onStage(t, func(s *stage) {
+		fixed, renewed := s.acquire("a", WithoutRenewal()), s.acquire("b")
+		time.Sleep(milli)
+		s.wallOffset.Store(int64(8 * time.Second))
+		s.is("the leases", errors.Join(fixed.Err(), renewed.Err()), nil)
+		s.wallOffset.Store(0)
+		<-fixed.Context().Done()
+		s.at("the context ended", time.Now(), fixed.Until().Sub(s.start))
+		time.Sleep(time.Minute)
+		s.is("the one that renews", renewed.Err(), nil)
+	})
+}
+
+func TestTimingARenewalAtTheInstantOfWakingCounts(t *testing.T) {
+	onStage(t, func(s *stage) {
+		lease := s.acquire("k", WithoutRenewal())
+		s.wallOffset.Store(int64(5 * time.Second))
+		s.is("Extend", lease.Extend(s.t.Context()), nil)
+		s.at("the validity ends", lease.Until(), defaultValidity)
+	})
+}
+
+func TestTimingAStepBackThatOnlyACallerSawIsActedOn(t *testing.T) {
+	onStage(t, func(s *stage) {
+		fixed, renewed := s.acquire("a", WithoutRenewal()), s.acquire("b")
+		time.Sleep(milli)
+		s.wallOffset.Store(int64(-8 * time.Second))
+		s.is("the leases", errors.Join(fixed.Err(), renewed.Err()), nil)
+		time.Sleep(milli)
+		s.wallOffset.Store(0) // as a suspend would
+		<-fixed.Context().Done()
+		s.at("the context ended", time.Now(), defaultValidity-8*time.Second)
+		s.is("the one that renews", renewed.Err(), nil)
+	})
+}
+
+func TestTimingAGrantFromBetweenTwoStepsSeesALaterSuspend(t *testing.T) {
+	const leap = 9 * time.Second
+	for name, grant := range map[string]func(*stage, *Lease) *Lease{
+		"an acquire": func(s *stage, _ *Lease) *Lease { return s.acquire("k", WithoutRenewal()) },
+		"Extend": func(s *stage, older *Lease) *Lease {
+			s.is("Extend", older.Extend(s.t.Context()), nil)
+			return older
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onStage(t, func(s *stage) {
+				older := s.acquire("older", WithoutRenewal())
+				time.Sleep(10 * milli)
+				s.wallOffset.Store(int64(leap))
+				lease := grant(s, older)
+				time.Sleep(10 * milli)
+				s.wallOffset.Store(0)
+				time.Sleep(2 * time.Second)
+				s.wallOffset.Store(int64(leap))
+				s.is("11 s into a TTL of 10 s, the lease", lease.Err(), ErrLost)
+			})
+		})
+	}
+}
+
+func TestTimingSmallLeapsAddUp(t *testing.T) {
+	const leaps, each = 36, leapTolerance - milli
+	onStage(t, func(s *stage) {
+		lease := s.acquire("k", WithoutRenewal())
+		time.Sleep(milli)
+		for range leaps {
+			s.wallOffset.Add(int64(each))
+			time.Sleep(longestSleep)
+		}
+		<-lease.Context().Done()
+		s.at("the context ended", time.Now(), defaultValidity-leaps*each)
+	})
+}
+
+func TestTimingAPauseAfterTheKeepersLookDoesNotDelayTheNext(t *testing.T) {
+	onStage(t, func(s *stage) {
+		lease := s.acquire("k", WithoutRenewal(), WithTTL(500*milli))
+		time.Sleep(100 * milli)
+		s.nextReading.Store(new(func(mono time.Time) time.Time {
+			time.Sleep(200 * milli)
+			return mono
+		}))
+		<-lease.Context().Done()
+		s.at("the context ended", time.Now(), 493*milli)
+	})
+}
+
+func TestTimingAPauseInsideAReadingOfTheClocksIsNoLeap(t *testing.T) {
+	onStage(t, func(s *stage) {
+		lease := s.acquire("k", WithoutRenewal())
+		time.Sleep(100 * milli)
+		s.nextReading.Store(new(func(time.Time) time.Time {
+			time.Sleep(5 * time.Second)
+			return time.Now()
+		}))
+		time.Sleep(6 * time.Second)
+		s.at("the validity ends", lease.Until(), defaultValidity)
+	})
+}
