@@ -45,12 +45,10 @@ func (t instant) sooner(u instant) instant {
 // leapTolerance tells a suspend or a clock step from the error of reading two clocks in turn.
 const leapTolerance = 10 * time.Millisecond
 
-func (t instant) hasLeapt(earlier instant) bool { return t.wallLeap(earlier).Abs() > leapTolerance }
-
 // settled is the deadline t with both clocks agreeing on it again, if one has leapt. Timers and users know only the
 // monotonic clock, which must not be left too late by a suspend. And a wall clock that was set back would hide the next one.
 func (t instant) settled(now instant) instant {
-	if now.hasLeapt(t) {
+	if now.wallLeap(t).Abs() > leapTolerance {
 		return now.add(t.left(now))
 	}
 	return t

@@ -111,11 +111,12 @@ func (g *grant) takenAway() error {
 // nowLocked reads the clocks for a decision about grants. Whoever sees a leap has the goroutine settle them all,
 // since another leap may undo it before the goroutine looks.
 func (k *keeper) nowLocked() instant {
+	const eitherWay = leapTolerance / 2 // so any two readings that pass are within the tolerance of each other
 	now := k.now()
-	if now.hasLeapt(k.sinceLeap) {
+	if now.wallLeap(k.sinceLeap).Abs() > eitherWay {
 		now = k.now() // a pause between the readings of the two clocks looks like a leap too
 	}
-	if now.hasLeapt(k.sinceLeap) {
+	if now.wallLeap(k.sinceLeap).Abs() > eitherWay {
 		k.sinceLeap, k.hasLeapt = now, true
 		signal(k.kick)
 	}

@@ -169,6 +169,19 @@ func TestTimingSmallLeapsAddUp(t *testing.T) {
 	})
 }
 
+func TestTimingAStepBackAfterASmallGainHidesNoSuspend(t *testing.T) {
+	const gain = leapTolerance - milli
+	onStage(t, func(s *stage) {
+		s.wallOffset.Store(int64(gain))
+		lease := s.acquire("k", WithoutRenewal(), WithTTL(time.Second))
+		time.Sleep(milli)
+		s.wallOffset.Store(int64(-gain))
+		time.Sleep(599 * milli)
+		s.wallOffset.Add(int64(400 * milli))
+		s.is("a whole TTL later, the lease", lease.Err(), ErrLost)
+	})
+}
+
 func TestTimingAPauseAfterTheKeepersLookDoesNotDelayTheNext(t *testing.T) {
 	onStage(t, func(s *stage) {
 		lease := s.acquire("k", WithoutRenewal(), WithTTL(500*milli))
