@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -192,21 +190,6 @@ func TestMixUpOfTLSAndPlainPortsNamesTLS(t *testing.T) {
 				}
 			})
 		}
-	}
-}
-
-// Retries inside go-redis would outlast the default node timeout, and so hide the hint.
-func TestSentinelThatHangsUpIsNotAskedAgainWithinATry(t *testing.T) {
-	t.Parallel()
-	authority := rig.NewCertificate(t)
-	server := rig.StartMember(t, rig.Access{Certificate: &authority})
-	lock := testbed.Open(t, []string{sentinelURL("redis", "127.0.0.1", server)}, testbed.Options()...).Mutex("k")
-	rig.WantMention(t, testbed.TryOnce(t.Context(), lock), "may want TLS")
-	log, err := os.ReadFile(filepath.Join(server.Dir, "redis.log"))
-	rig.Must(t, err)
-	// One is the lock's, and two are for the inquiry into the master.
-	if n := strings.Count(string(log), "Error accepting a client connection"); n < 1 || n > 3 {
-		t.Errorf("the server refused %d connections; want 1 to 3", n)
 	}
 }
 

@@ -2,11 +2,44 @@ package redisnode
 
 import (
 	"fmt"
+	"net"
 	"net/url"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
+
+// Retries inside go-redis would outlast a node timeout, and so hide the sentinel's error. This dials as a lane does,
+// with no node around it: a node's inquiries into the master connect too, at their own pace.
+func TestDialAsksASentinelThatHangsUpOnce(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	accepted := make(chan int)
+	go func() {
+		n := 0
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			n++
+			_ = conn.Close()
+		}
+		accepted <- n
+	}()
+	address, err := ParseAddress("redis+sentinel://"+listener.Addr().String()+"?master_name=m", time.Minute, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	rdb := address.newClient().(*redis.Client)
+	defer func() { _ = rdb.Close() }()
+
+	_, err = dialerOf(rdb)(t.Context(), "tcp", rdb.Options().Addr)
+	_ = listener.Close()
+	if n := <-accepted; err == nil || n != 1 {
+		t.Errorf("the dial made %d connections and returned %v; want 1 and an error", n, err)
+	}
+}
 
 func FuzzAddress(f *testing.F) {
 	for _, raw := range []string{
