@@ -13,6 +13,8 @@ import (
 var (
 	//go:embed lua/plain.lua
 	plainLua string
+	//go:embed lua/succession.lua
+	successionLua string
 	//go:embed lua/base.lua
 	baseLua string
 	//go:embed lua/taken.lua
@@ -40,7 +42,7 @@ var (
 	//go:embed lua/batch.lua
 	batchLua string
 
-	source = plainLua + baseLua + mutexLua + onDemand(
+	source = plainLua + successionLua + baseLua + mutexLua + onDemand(
 		takenLua+lineLua+turnLua,                  // WAITING
 		expiryLua+permitsLua+sharedLua,            // SHARING
 		repairLua+handoverLua+serverLua+damageLua, // THE_REST

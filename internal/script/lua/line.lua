@@ -3,7 +3,6 @@
 -- mode that the waiter wants. Safety never depends on a line: without TIME, there is none.
 
 local LONGEST_PLACE = 30000 -- in milliseconds; a place that claims more was taken by another clock
-local USUAL_PLACE = 1200 -- as in waitq; a client with many waiters polls less often, and takes longer places
 
 local function has_clock()
   return clock ~= nil or (pcall(now))

@@ -26,7 +26,7 @@ if plain > 0 and type(watched_found) == 'number' then
     local code = byte(plan, 3 * i - 2)
     local ticket = code == 65 and byte(plan, 3 * i) == 52 and ARGV[a + 3] -- "A", with "4" arguments
     if watched_found > 0 then -- only a waiter with nobody before it has no need of the rules of the line
-      local first = ticket and try('ZRANGE', KEYS[i], 0, 0)
+      local first = ticket and try('ZRANGE', KEYS[i], '0', '0')
       if not first or first.err or first[1] and string.sub(first[1], 1, 32) < ticket then
         break
       end

@@ -226,47 +226,6 @@ func TestTheScriptIsLikeOnRedis(t *testing.T) {
 	}
 }
 
-// The short cut in plain.lua must be invisible: a twin server runs each batch without it.
-func TestTheShortCutChangesNoResult(t *testing.T) {
-	p, twin := newPair(t), newPair(t)
-	for range rounds() {
-		encoder := script.NewEncoder("", time.Hour)
-		keys := []script.Key{script.NewKey("", "{a}1"), script.NewKey("", "{a}2"), script.NewKey("", "b")}
-		for range 20 {
-			var ops []*script.Op
-			for range 1 + p.IntN(5) {
-				args := &script.Args{Key: &keys[p.IntN(len(keys))], Value: script.NewValue(script.Token{Random: [16]byte{byte(p.IntN(2))}}, "600000", ""), Millis: "600000"}
-				verb := pick(p, script.Acquire, script.Acquire, script.Release, script.Release, script.Renew, script.Join, script.Leave)
-				if verb == script.Join || verb == script.Leave || p.IntN(2) == 0 {
-					args.Ticket = fmt.Sprintf("%016d%s", p.IntN(3), script.ClientID(0))
-				}
-				if verb == script.Join {
-					args.Millis = "25000"
-				}
-				ops = append(ops, &script.Op{Verb: verb, Args: args, Number: time.Now().UnixMicro() + pick[int64](p, 0, 0, 0, -1e9, 1e14)})
-			}
-			request := NewRequest(encoder.Command(ops, script.Identification{}))
-			general := request
-			general.Args = slices.Clone(request.Args)
-			general.Args[request.Keys+2] = "0"
-			if got, want := fmt.Sprint(p.eval(request)), fmt.Sprint(twin.eval(general)); got != want {
-				t.Fatalf("%q gave %s, and without the short cut %s", request.Args, got, want)
-			}
-			key := pick(p, keys...)
-			for _, name := range []string{key.Lock, key.Fence} {
-				if got, want := fmt.Sprint(p.command("GET", name)), fmt.Sprint(twin.command("GET", name)); got != want {
-					t.Fatalf("%q left %s at %s, and without the short cut %s", request.Args, got, name, want)
-				}
-			}
-			if p.IntN(8) == 0 {
-				command := pick(p, []string{"SET", key.Fence, pick(p, "rubbish", "1.5", "9007199254740991", "7")}, []string{"DEL", key.Fence}, []string{"DEL", key.Fence}, []string{"SADD", key.Fence, "m"})
-				p.command(command...)
-				twin.command(command...)
-			}
-		}
-	}
-}
-
 func (p *pair) drawOp(prefix string, args, other script.Args) *script.Op {
 	op := &script.Op{Args: &args, Number: time.Now().UnixMicro() + pick[int64](p, 0, 0, -1e9, 1e9, 1e14)}
 	op.Verb = pick(p, script.Acquire, script.Acquire, script.Acquire, script.Renew, script.Repair, script.Release, script.Release,

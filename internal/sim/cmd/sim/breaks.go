@@ -26,6 +26,7 @@ var knownBreaks = []knownBreak{
 	{"blind-release", []exact.Edit{
 		edit("internal/script/lua/mutex.lua", "if occupant(lock) ~= value then", "if not occupant(lock) then"),
 		edit("internal/script/lua/plain.lua", "try('GET', lock) ~= value then", "not try('GET', lock) then"),
+		edit("internal/script/lua/succession.lua", "KEYS[#KEYS]) == ARGV[3 * size + 2] then", "KEYS[#KEYS]) then"),
 	}},
 	{"no-write-back", []exact.Edit{edit("attempt.go", "acquire.fence(); settled {", "acquire.fence(); settled || true {")}},
 	// Either of the two checks makes up for the other.
