@@ -121,6 +121,16 @@ func TestTimingTriesForAPermitThatRivalsKeepTaking(t *testing.T) {
 	}
 }
 
+func TestTimingMaxWaitEndsTheTriesForAPermitInLine(t *testing.T) {
+	const roundTrip, maxWait = 10 * milli, 245 * milli // which falls in a pause after a miss
+	onStage(t, func(s *stage) {
+		s.set(manner{delay: roundTrip, misses: 100}, 0, 1, 2, 3, 4)
+		_, err := s.Semaphore("k", 100, WithMaxWait(maxWait)).Acquire(s.t.Context())
+		s.is("the caller", err, ErrBusy)
+		s.at("it gave up", time.Now(), maxWait)
+	})
+}
+
 func TestTimingLeasesEndAtTheirLimits(t *testing.T) {
 	onStage(t, func(s *stage) {
 		fixed, aged := s.acquire("a", WithoutRenewal()), s.acquire("b", WithMaxHold(25*time.Second))

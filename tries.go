@@ -95,8 +95,8 @@ func (a *attempt) runForAnyPermit(ctx context.Context) ([]*grant, error) {
 		}
 		free := freePermits(a.stoppedBy.snapshot(), permits, tried)
 		// In a line, most free permits are those of waiters that have just been woken. They get a round trip's start, or
-		// each that was robbed would rob another.
-		if len(free) == 0 || isInLine && !a.wait.sleepUntil(ctx, d.now.mono().Add(roundTrip)) {
+		// each that was robbed would rob another. That pause is a wait, so MaxWait ends it.
+		if len(free) == 0 || isInLine && !a.wait.sleepUntil(a.wait.waitCtx, d.now.mono().Add(roundTrip)) {
 			return grants, err
 		}
 		a.from.permit, a.class = free[pick(len(free))], gate.Continuing
