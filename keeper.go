@@ -201,7 +201,8 @@ func (k *keeper) checkGrantLocked(g *grant, now instant) bool {
 	}
 	end := g.endsAt().mono
 	if g.settleLocked(now); g.endsAt().mono.Before(end) {
-		k.scheduleLocked(g, now.mono) // a grant's clocks can part while the keeper's are still within the tolerance
+		// Only by as much as it has lost, or a small step of the clock would make all grants due at once.
+		k.scheduleLocked(g, k.epoch.Add(g.due-end.Sub(g.endsAt().mono)))
 	}
 	switch limit, isLimited := g.limit(); {
 	case isLimited && limit.passed(now):
@@ -294,8 +295,8 @@ func (k *keeper) run() {
 		now := k.nowLocked()
 		if k.hasLeapt {
 			k.hasLeapt = false
-			for _, g := range k.schedule {
-				g.due = now.mono.Sub(k.epoch) // all equal, so the heap is still in order
+			for _, g := range slices.Clone(k.schedule) {
+				k.checkGrantLocked(g, now)
 			}
 		}
 		rounds := append(k.dueRenewalsLocked(now), k.dueAnnouncementsLocked(now)...)

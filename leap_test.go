@@ -5,6 +5,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/redlock/redlock/internal/script"
 )
 
 // These tests are of suspends, steps and pauses, in which a client's two clocks part.
@@ -150,6 +152,29 @@ func TestTimingAGrantFromBetweenTwoStepsSeesALaterSuspend(t *testing.T) {
 				time.Sleep(2 * time.Second)
 				s.wallOffset.Store(int64(leap))
 				s.is("11 s into a TTL of 10 s, the lease", lease.Err(), ErrLost)
+			})
+		})
+	}
+}
+
+// Newcomers wait while renewals do, so a client with many leases would stall at each step of its clock if all fell due then.
+func TestTimingALeapBringsARenewalForwardByNoMoreThanItsLength(t *testing.T) {
+	const usual = defaultTTL / 3
+	for leap, due := range map[time.Duration]time.Duration{
+		-time.Hour: usual, -20 * milli: usual, leapTolerance - milli: usual,
+		20 * milli: usual - 20*milli, 2 * time.Second: usual - 2*time.Second, 5 * time.Second: longestSleep,
+	} {
+		t.Run(leap.String(), func(t *testing.T) {
+			onStage(t, func(s *stage) {
+				s.acquire("k")
+				time.Sleep(milli)
+				s.wallOffset.Store(int64(leap))
+				time.Sleep(due - 2*milli)
+				before := s.sent(0, script.Renew)
+				time.Sleep(2 * milli)
+				if after := s.sent(0, script.Renew); before != 0 || after != 1 {
+					t.Errorf("%d renewals just before %v and %d just after; want 0 and 1", before, due, after)
+				}
 			})
 		})
 	}
