@@ -12,11 +12,14 @@ if plain < 0 and watched_found == size and try('GET', KEYS[#KEYS]) == ARGV[3 * s
   -- The lock is held, so a Join is told to wait, and a Leave has no turn to pass on.
   for i = 1, size - 1 do
     local ticket, life = ARGV[3 * i + 2], ARGV[3 * i + 4]
-    is_usual = is_usual and tonumber(try('ZREMRANGEBYLEX', line, '[' .. ticket, '(' .. ticket .. '~'))
-    replies[i] = YES
-    if is_usual and string.byte(plan, 3 * i - 2) == 74 then -- "J"
-      local left = try('ZADD', line, '0', ticket .. string.format('%013.0f', millis + life)) == 1 and tonumber(try('PTTL', line))
+    local from, to = '[' .. ticket, '(' .. ticket .. '~'
+    if is_usual and string.byte(plan, 3 * i - 2) == 74 then -- "J", in the order of take_place
+      local place = ticket .. string.format('%013.0f', millis + life)
+      local left = tonumber(try('ZADD', line, '0', place)) and tonumber(try('ZREMRANGEBYLEX', line, from, '(' .. place))
+        and tonumber(try('ZREMRANGEBYLEX', line, '(' .. place, to)) and tonumber(try('PTTL', line))
       is_usual, replies[i] = left and (left >= life + 0 or try('PEXPIRE', line, life) == 1), NO
+    else
+      is_usual, replies[i] = is_usual and tonumber(try('ZREMRANGEBYLEX', line, from, to)), YES
     end
   end
 
