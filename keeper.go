@@ -42,7 +42,6 @@ type keeper struct {
 	adopted       uint32    // counts grants, to spread their first renewals
 	wakeAt        time.Time // when the goroutine looks next; zero if only a kick will wake it
 	sinceLeap     instant   // a reading of the clocks, which have kept in step since
-	hasLeapt      bool      // and the goroutine has yet to settle the grants
 	closed        bool
 	drained       chan struct{} // made when Shutdown begins, and closed once no lease is open
 	// unannounced were granted while the client's MaxTTL was not being announced.
@@ -96,20 +95,12 @@ func (g *grant) endsAt() instant {
 	return g.until
 }
 
-// settleLocked brings the ends of a grant that is not over up to date with the clocks. See [instant.settled].
-func (g *grant) settleLocked(now instant) {
-	g.until = g.until.settled(now)
-	if limit, ok := g.limit(); ok {
-		g.bounds.most = limit.settled(now)
-	}
-}
-
 func (g *grant) takenAway() error {
 	return keyError(ErrLost, g.Key.Name, "is gone from a majority of the nodes")
 }
 
-// nowLocked reads the clocks for a decision about grants. Whoever sees a leap has the goroutine settle them all,
-// since another leap may undo it before the goroutine looks.
+// nowLocked reads the clocks for a decision about grants. Whoever sees a leap settles them all, since another
+// leap may undo it before the goroutine looks. So an earlier reading must not be used on a grant afterwards.
 func (k *keeper) nowLocked() instant {
 	const eitherWay = leapTolerance / 2 // so any two readings that pass are within the tolerance of each other
 	now := k.now()
@@ -117,10 +108,25 @@ func (k *keeper) nowLocked() instant {
 		now = k.now() // a pause between the readings of the two clocks looks like a leap too
 	}
 	if now.wallLeap(k.sinceLeap).Abs() > eitherWay {
-		k.sinceLeap, k.hasLeapt = now, true
-		signal(k.kick)
+		k.sinceLeap = now
+		for _, g := range slices.Clone(k.schedule) {
+			k.settleLocked(g, now)
+		}
 	}
 	return now
+}
+
+// settleLocked brings the ends of a grant in the schedule up to date with the clocks. See [instant.settled]. It makes the
+// grant due sooner only by what it has lost, or a small step of the clock would have all of them renewed at once.
+func (k *keeper) settleLocked(g *grant, now instant) {
+	end := g.endsAt().mono
+	g.until = g.until.settled(now)
+	if limit, ok := g.limit(); ok {
+		g.bounds.most = limit.settled(now)
+	}
+	if lost := end.Sub(g.endsAt().mono); lost > 0 {
+		k.scheduleLocked(g, k.epoch.Add(g.due-lost))
+	}
 }
 
 // adopt starts to look after new grants.
@@ -136,7 +142,7 @@ func (k *keeper) adopt(grants []*grant) {
 			g.err = ErrClosed
 			continue
 		}
-		g.settleLocked(now)
+		g.until = g.until.settled(now)
 		g.renews, g.due = true, g.until.mono.Sub(k.epoch)
 		heap.Push(&k.schedule, g)
 		k.noteTTLLocked(g)
@@ -199,11 +205,7 @@ func (k *keeper) checkGrantLocked(g *grant, now instant) bool {
 	if g.err != nil {
 		return false
 	}
-	end := g.endsAt().mono
-	if g.settleLocked(now); g.endsAt().mono.Before(end) {
-		// Only by as much as it has lost, or a small step of the clock would make all grants due at once.
-		k.scheduleLocked(g, k.epoch.Add(g.due-end.Sub(g.endsAt().mono)))
-	}
+	k.settleLocked(g, now)
 	switch limit, isLimited := g.limit(); {
 	case isLimited && limit.passed(now):
 		k.endGrantLocked(g, keyError(ErrLost, g.Key.Name, "was held for as long as WithMaxHold allows"))
@@ -293,12 +295,6 @@ func (k *keeper) run() {
 	for kicked := false; ; {
 		k.mu.Lock()
 		now := k.nowLocked()
-		if k.hasLeapt {
-			k.hasLeapt = false
-			for _, g := range slices.Clone(k.schedule) {
-				k.checkGrantLocked(g, now)
-			}
-		}
 		rounds := append(k.dueRenewalsLocked(now), k.dueAnnouncementsLocked(now)...)
 		// After a kick, set the timer even with nothing to do. A grant that is due after wakeAt needs no
 		// kick, so a stream of short leases does not wake this goroutine for each.

@@ -109,6 +109,26 @@ func TestTimingALeapThatOnlyACallerSawIsActedOn(t *testing.T) {
 	})
 }
 
+func TestTimingALeapThatOneLeaseSawCountsForAll(t *testing.T) {
+	for _, leap := range []time.Duration{8 * time.Second, -8 * time.Second} {
+		onStage(t, func(s *stage) {
+			asked, other := s.acquire("a", WithoutRenewal()), s.acquire("b", WithoutRenewal())
+			time.Sleep(milli)
+			s.wallOffset.Store(int64(leap))
+			s.nextReading.Store(new(func(mono time.Time) time.Time { // of which the keeper makes two, to be sure of a leap
+				s.nextReading.Store(new(func(mono time.Time) time.Time {
+					s.wallOffset.Store(0)
+					return mono
+				}))
+				return mono
+			}))
+			s.is("the lease that saw it", asked.Err(), nil)
+			<-other.Context().Done()
+			s.at("the other's context ended", time.Now(), defaultValidity-leap.Abs())
+		})
+	}
+}
+
 func TestTimingARenewalAtTheInstantOfWakingCounts(t *testing.T) {
 	onStage(t, func(s *stage) {
 		lease := s.acquire("k", WithoutRenewal())

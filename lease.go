@@ -175,7 +175,7 @@ func (k *keeper) checkLeaseLocked(l *Lease) error {
 
 // endLeaseLocked ends a lease that is still good, and its context, with err.
 func (k *keeper) endLeaseLocked(l *Lease, err error) {
-	now := k.nowLocked()
+	now := k.now() // the caller may go on with an earlier reading
 	l.held = min(l.validUntilLocked(now).Sub(l.acquired), now.mono.Sub(l.acquired))
 	l.err = err
 	l.cancel(err)
