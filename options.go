@@ -186,8 +186,8 @@ func WithTTL(d time.Duration) LockOption {
 	})
 }
 
-// WithMaxWait bounds the wait for a lock, and not the lease that follows. A try that has begun runs
-// to its end, and with 0 or less there is just one. By default the wait lasts until the context
+// WithMaxWait bounds the wait for a lock, and not the lease that follows. Requests that are under way
+// run to their end, and with 0 or less there is just one try. By default the wait lasts until the context
 // ends, or 30 s if the context holds a lease, since that wait could be a deadlock.
 func WithMaxWait(d time.Duration) LockOption {
 	return lockOption(func(c *lockConfig) error {

@@ -11,7 +11,7 @@ import (
 )
 
 // try makes one try, which is usually one attempt, as a part of w. It returns the keys that it got, and an error only if the wait
-// is over. MaxWait does not cut it short. When a key has more callers than it can serve, each reaches
+// is over. MaxWait cuts no attempt short. When a key has more callers than it can serve, each reaches
 // the head of the line with almost no time left, so nobody would ever finish an attempt.
 func try(w *wait, lock *lockSpec, keys []script.Key, from origin) (won []*grant, err error) {
 	a := attempt{wait: w, lock: lock, keys: keys, from: from, class: gate.Starting}
