@@ -65,7 +65,7 @@ func TestBoundsAHungNodeQueuesOnlySoMuch(t *testing.T) {
 func TestBoundsABurstOfRenewalsWaitsItsTurn(t *testing.T) {
 	onStage(t, func(s *stage) {
 		leases := s.acquireMany(maxQueued + maxRenewing)
-		s.fallBehind(manner{delay: 200 * milli})
+		s.fallBehind(leases, manner{delay: 200 * milli})
 		time.Sleep(100 * milli)
 		if got := s.sent(0, script.Renew); got != maxRenewing {
 			t.Errorf("%d renewals are under way, want the bound of %d", got, maxRenewing)
@@ -137,27 +137,60 @@ func (s *stage) wantGood(leases ...*Lease) {
 	}
 }
 
-// fallBehind makes all of a client's leases due at once, as a suspend does.
-func (s *stage) fallBehind(m manner) {
+// fallBehind makes leases due at once, as a long suspend does, but leaves them their validity.
+func (s *stage) fallBehind(leases []*Lease, m manner) {
 	s.set(m, 0, 1, 2, 3, 4)
-	s.wallOffset.Add(int64(2 * leapTolerance))
-	signal(s.keeper.kick)
+	s.keeper.mu.Lock()
+	for _, lease := range leases {
+		s.keeper.scheduleLocked(lease.refs[0].grant, time.Now())
+	}
+	s.keeper.mu.Unlock()
 	synctest.Wait()
+}
+
+func TestBoundsAClockThatKeepsSteppingAddsNoLoad(t *testing.T) {
+	onStage(t, func(s *stage) {
+		leases := s.acquireMany(4 * maxRenewing)
+		s.set(manner{delay: 200 * milli}, 0, 1, 2, 3, 4)
+		for step := range 10 {
+			s.wallOffset.Store(int64(2*leapTolerance) * int64(1-step%2))
+			time.Sleep(longestSleep)
+		}
+		if got := s.sent(0, script.Renew); got > len(leases) {
+			t.Errorf("%d renewals of %d leases within a third of their TTL", got, len(leases))
+		}
+		s.wantGood(leases...)
+	})
 }
 
 func TestBoundsWhatExpiresFirstIsRenewedFirst(t *testing.T) {
 	onStage(t, func(s *stage) {
 		leases := append(s.acquireMany(7*maxRenewing), s.acquire("short", WithTTL(2*time.Second)))
-		s.fallBehind(manner{delay: 400 * milli}) // for longer than the short lease lasts
+		s.fallBehind(leases, manner{delay: 400 * milli}) // for longer than the short lease lasts
 		time.Sleep(4 * time.Second)
 		s.wantGood(leases...)
+	})
+}
+
+// Grants that wait for room during a leap must stay ahead of those that expire later, and fall due only then.
+func TestBoundsALeapKeepsTheBacklogInOrder(t *testing.T) {
+	onStage(t, func(s *stage) {
+		urgent := s.acquire("urgent", WithTTL(7*time.Second))
+		later := s.acquireMany(4 * maxRenewing)
+		slow := manner{delay: 400 * milli}
+		s.fallBehind(later[:maxRenewing], slow) // which take all the room
+		s.fallBehind([]*Lease{urgent}, slow)
+		s.wallOffset.Store(int64(6 * time.Second))
+		s.is("with a second left, the lease", urgent.Err(), nil)
+		time.Sleep(3 * time.Second)
+		s.wantGood(append(later, urgent)...)
 	})
 }
 
 func TestBoundsNewcomersWaitWhileRenewalsAreBehind(t *testing.T) {
 	onStage(t, func(s *stage) {
 		leases := s.acquireMany(6 * maxRenewing)
-		s.fallBehind(manner{delay: 400 * milli})
+		s.fallBehind(leases, manner{delay: 400 * milli})
 		ctx := s.t.Context()
 		patient := rig.InBackground(func() error { _, err := s.Mutex("k").Acquire(ctx); return err })
 		synctest.Wait()
@@ -211,8 +244,8 @@ func TestBoundsAClientTakesNoMoreLeasesThanItCanRenew(t *testing.T) {
 
 func TestBoundsAnOutageIsNotCalledAnOverload(t *testing.T) {
 	onStage(t, func(s *stage) {
-		s.acquireMany(3 * maxRenewing)
-		s.fallBehind(manner{delay: 500 * milli, failure: errDown})
+		leases := s.acquireMany(3 * maxRenewing)
+		s.fallBehind(leases, manner{delay: 500 * milli, failure: errDown})
 		time.Sleep(time.Second)
 		_, err := s.Mutex("k").TryAcquire(s.t.Context())
 		if failure, ok := errors.AsType[*QuorumError](err); !ok || len(failure.Nodes) < 3 {

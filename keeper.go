@@ -112,6 +112,7 @@ func (k *keeper) nowLocked() instant {
 		for _, g := range slices.Clone(k.schedule) {
 			k.settleLocked(g, now)
 		}
+		k.reorderBacklogsLocked(now)
 	}
 	return now
 }

@@ -90,7 +90,21 @@ func (k *keeper) backlogOfLocked(g *grant) *backlog {
 
 func (k *keeper) enqueueLocked(g *grant, now instant) {
 	g.inBacklog = true
-	heap.Push(&k.backlogOfLocked(g).due, expiring{now.mono.Sub(k.epoch) + g.until.left(now), g})
+	heap.Push(&k.backlogOfLocked(g).due, k.expiringLocked(g, now))
+}
+
+func (k *keeper) expiringLocked(g *grant, now instant) expiring {
+	return expiring{now.mono.Sub(k.epoch) + g.until.left(now), g}
+}
+
+// reorderBacklogsLocked follows a leap of the clocks. Grants that were waiting would otherwise seem to expire later than those that come after it.
+func (k *keeper) reorderBacklogsLocked(now instant) {
+	for _, due := range []*byExpiry{&k.sound.due, &k.failing.due} {
+		for i, e := range *due {
+			(*due)[i] = k.expiringLocked(e.grant, now)
+		}
+		heap.Init(due)
+	}
 }
 
 // dueRenewalsLocked deals with the grants that are due, and returns the renewals to send.
