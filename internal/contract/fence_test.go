@@ -62,9 +62,9 @@ func clockOffBy(offset time.Duration) redlock.Option {
 func TestUsualFenceIsTheClockAndTakesOneRoundTrip(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
-	client, _ := bed.ProxiedClient()
+	client, proxies := bed.ProxiedClient()
 	setCounters(bed, 1, 20, 300)
-	rig.RunOn(t, bed.Servers, "CONFIG", "RESETSTAT")
+	sent := batchesRun(bed, proxies)
 
 	before := time.Now().UnixMicro()
 	fence := mustFence(t, testbed.Acquire(t, client.Mutex("k")), "k")
@@ -72,7 +72,7 @@ func TestUsualFenceIsTheClockAndTakesOneRoundTrip(t *testing.T) {
 		t.Fatalf("fence = %d; want %d to %d", fence, before, after)
 	}
 	waitCounters(bed, fence, fence, fence, fence, fence)
-	if n := scriptCalls(bed); n != 5 {
+	if n := batchesRun(bed, proxies) - sent; n != 5 {
 		t.Fatalf("five nodes got %d requests", n)
 	}
 }

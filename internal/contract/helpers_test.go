@@ -24,7 +24,8 @@ func quarantineOptions(opts ...redlock.Option) []redlock.Option {
 	return append([]redlock.Option{redlock.WithTTL(shortTTL), redlock.WithMaxTTL(shortTTL)}, opts...)
 }
 
-// scriptCalls returns how many batches the servers have had since CONFIG RESETSTAT.
+// scriptCalls returns how many batches the servers have had since CONFIG RESETSTAT. Empty ones are among them, so an
+// exact count needs batchesRun.
 func scriptCalls(b *testbed.Bed) (total int) {
 	b.T.Helper()
 	for _, s := range b.Servers {
@@ -38,7 +39,7 @@ func scriptCalls(b *testbed.Bed) (total int) {
 }
 
 // batchesRun counts the batches that had any request, by the EXISTS that each begins with. A spare lane may send an
-// empty one at any time, as it connects.
+// empty one at any time, as it connects, and so does any lane after a rest.
 func batchesRun(b *testbed.Bed, network rig.Network) (total int) {
 	b.T.Helper()
 	network.WaitIdle(b.T)

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -81,8 +82,12 @@ func (log commandLog) count(words ...string) (n int) {
 	return n
 }
 
-// requests counts the batches that reached a server.
-func (log commandLog) requests() int { return log.count("evalsha") }
+// requests counts the batches that reached a server with any request. It leaves out the empty ones, which a client sends
+// on each new connection and after each rest, so that their number depends on the speed of the machine.
+func (log commandLog) requests() int {
+	const emptyPlan = ` "" "0" "0"`
+	return slices.DeleteFunc(slices.Clone(log), func(line string) bool { return strings.Contains(line, emptyPlan) }).count("evalsha")
+}
 
 // polls counts the times that a waiter on "k" asked a server for its turn, and so renewed its place.
 func (log commandLog) polls() int { return log.count("zadd", lineKey("k")) }
