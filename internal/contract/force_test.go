@@ -100,6 +100,14 @@ func stallRepairs(b *testbed.Bed, lease *redlock.Lease, proxies rig.Network) {
 	}
 }
 
+// forceAllButTheFirst forces the release of "k" on four nodes of five. ForceRelease does not wait for a node that lags,
+// whose request may not even have left the client, so this waits for the markers.
+func forceAllButTheFirst(b *testbed.Bed) {
+	b.T.Helper()
+	rig.Must(b.T, clientOf(b, 1, 2, 3, 4).ForceRelease(b.T.Context(), "k"))
+	b.WaitCopies(new(script.NewKey("", "k")).Barred(), 4)
+}
+
 func TestForceReleaseBarsARepairThatArrivesLate(t *testing.T) {
 	forEachWayToHold(t, func(t *testing.T, b *testbed.Bed, lock func(*redlock.Client) *redlock.Lock) {
 		holder, proxies := b.ProxiedClient()
@@ -112,10 +120,7 @@ func TestForceReleaseBarsARepairThatArrivesLate(t *testing.T) {
 
 		// The operator misses one node, whose copy and the two repairs would make a majority again.
 		stallRepairs(b, lease, proxies)
-		operator, operatorProxies := b.ProxiedClient()
-		operatorProxies[0].Cut()
-		rig.Must(t, operator.ForceRelease(t.Context(), "k"))
-		operatorProxies[1:].WaitIdle(t)
+		forceAllButTheFirst(b)
 		proxies.Each((*rig.Proxy).DeliverHeld)
 		proxies.WaitIdle(t)
 
@@ -123,7 +128,8 @@ func TestForceReleaseBarsARepairThatArrivesLate(t *testing.T) {
 			t.Fatalf("%d nodes have the key; want only the one that the operator missed", n)
 		}
 		rig.WantError(t, lease.Extend(t.Context()), redlock.ErrLost)
-		rig.Must(t, testbed.TryOnce(t.Context(), b.Client().Mutex("k")))
+		// After a refusal by the first node, a try would not wait for others that lag.
+		rig.Must(t, testbed.TryOnce(t.Context(), clientOf(b, 1, 2, 3, 4).Mutex("k")))
 	})
 }
 
@@ -137,10 +143,7 @@ func TestForceReleaseOutlastsAnAcquireThatArrivesLate(t *testing.T) {
 		rig.Eventually(t, "two acquires are held", func() bool { return proxies[3].Held() > 0 && proxies[4].Held() > 0 })
 
 		// The copy that the operator misses and the two late ones make a majority again.
-		operator, operatorProxies := b.ProxiedClient()
-		operatorProxies[0].Cut()
-		rig.Must(t, operator.ForceRelease(t.Context(), "k"))
-		operatorProxies[1:].WaitIdle(t)
+		forceAllButTheFirst(b)
 		proxies.Each((*rig.Proxy).DeliverHeld)
 		b.WaitCopies("k", 3)
 
@@ -204,26 +207,28 @@ func TestForceReleaseSparesWhoeverAcquiresMeanwhile(t *testing.T) {
 	rig.Must(t, next.Extend(t.Context()))
 }
 
+// A token that only a lagging node has would go unseen, and stay. In virtual time none lags.
 func TestForceReleaseOfWhatIsNotOurLock(t *testing.T) {
 	t.Parallel()
-	b := testbed.NewOf(t, 3, rig.Config{})
-	client := b.Client()
-	rig.Must(t, client.ForceRelease(t.Context(), "free"))
-	if keys := b.Servers[0].Admin.DBSize(t.Context()).Val(); keys != 0 {
-		t.Fatalf("releasing a free key left %d keys", keys)
-	}
+	testbed.InVirtualTime(t, 3, func(t *testing.T, b *testbed.Bed) {
+		client := b.Client()
+		rig.Must(t, client.ForceRelease(t.Context(), "free"))
+		if keys := b.Servers[0].Admin.DBSize(t.Context()).Val(); keys != 0 {
+			t.Fatalf("releasing a free key left %d keys", keys)
+		}
 
-	for i := range b.Servers {
-		rig.RunOn(t, b.Servers[i:i+1], "SET", "foreign", fmt.Sprint("token ", i))
-	}
-	rig.Must(t, client.ForceRelease(t.Context(), "foreign"))
-	b.WaitCopies("foreign", 0)
+		for i := range b.Servers {
+			rig.RunOn(t, b.Servers[i:i+1], "SET", "foreign", fmt.Sprint("token ", i))
+		}
+		rig.Must(t, client.ForceRelease(t.Context(), "foreign"))
+		b.WaitCopies("foreign", 0)
 
-	rig.RunOn(t, b.Servers, "HSET", "data", "balance", 100)
-	err := client.ForceRelease(t.Context(), "data")
-	rig.WantError(t, err, redlock.ErrInvalid)
-	rig.WantMention(t, err, `"data"`, "no lock", "DEL")
-	b.WaitCopies("data", 3)
+		rig.RunOn(t, b.Servers, "HSET", "data", "balance", 100)
+		err := client.ForceRelease(t.Context(), "data")
+		rig.WantError(t, err, redlock.ErrInvalid)
+		rig.WantMention(t, err, `"data"`, "no lock", "DEL")
+		b.WaitCopies("data", 3)
+	})
 }
 
 func TestForceReleaseRemovesOtherLibrariesLocksWithOrWithoutExpiry(t *testing.T) {
@@ -338,7 +343,8 @@ func TestForceReleaseLeavesDataOnOneNodeAlone(t *testing.T) {
 	b := testbed.NewOf(t, 3, rig.Config{})
 	rig.RunOn(t, b.Servers[:1], "SET", "k", "[1]")
 	testbed.Acquire(t, b.Client().Mutex("k"))
-	wantInvalid(t, b.Client().ForceRelease(t.Context(), "k"), "JSON")
+	// With a majority elsewhere, ForceRelease would not wait for the first node if that lagged.
+	wantInvalid(t, clientOf(b, 0, 1).ForceRelease(t.Context(), "k"), "JSON")
 	rig.WantValue(t, b.Servers[:1], "k", "[1]")
 }
 
@@ -364,9 +370,9 @@ func TestReleaseAgreesWithExtendAfterAForcedRelease(t *testing.T) {
 				t.Parallel()
 				bed := testbed.NewOf(t, 3, rig.Config{})
 				rig.RunOn(t, bed.Servers[2:], "SET", "k", "a leftover")
-				client, proxies := bed.ProxiedClient()
+				client, _ := bed.ProxiedClient()
 				lease := testbed.Acquire(t, kind.lock(client))
-				proxies.WaitIdle(t)
+				mustInspect(t, client, "k") // which follows the acquire on each node, so the client has heard the last one refuse
 				rig.Must(t, clientOf(bed, 1, 2).ForceRelease(t.Context(), "k"))
 				if extend {
 					rig.WantError(t, lease.Extend(t.Context()), redlock.ErrLost)
