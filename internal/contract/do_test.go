@@ -52,27 +52,29 @@ func TestDoTellsTheWorksErrorFromTheLocks(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			bed := testbed.NewOf(t, 3, rig.Config{})
-			err := bed.Client().Mutex("k").Do(rig.Context(t), func(context.Context) error {
-				bed.WaitCopies("k", 3)
-				if c.lose {
-					rig.RunOn(t, bed.Servers[:2], "DEL", "k")
-				}
-				return c.result
-			})
+			// After one yes and one no, a release does not wait for a node that lags. In virtual time none does.
+			testbed.InVirtualTime(t, 3, func(t *testing.T, bed *testbed.Bed) {
+				err := bed.Client().Mutex("k").Do(rig.Context(t), func(context.Context) error {
+					bed.WaitCopies("k", 3)
+					if c.lose {
+						rig.RunOn(t, bed.Servers[:2], "DEL", "k")
+					}
+					return c.result
+				})
 
-			run := wantRunError(t, err)
-			if run.Err != c.result || (run.Lost != nil) != c.lose { //nolint:errorlint // Err is the very value returned
-				t.Fatalf("Err, Lost = %v, %v; want %v, lost: %t", run.Err, run.Lost, c.result, c.lose)
-			}
-			if c.result != nil {
-				rig.WantError(t, err, c.result)
-				rig.WantMention(t, err, c.result.Error())
-			}
-			if c.lose {
-				rig.WantError(t, err, redlock.ErrLost)
-			}
-			bed.WaitCopies("k", 0)
+				run := wantRunError(t, err)
+				if run.Err != c.result || (run.Lost != nil) != c.lose { //nolint:errorlint // Err is the very value returned
+					t.Fatalf("Err, Lost = %v, %v; want %v, lost: %t", run.Err, run.Lost, c.result, c.lose)
+				}
+				if c.result != nil {
+					rig.WantError(t, err, c.result)
+					rig.WantMention(t, err, c.result.Error())
+				}
+				if c.lose {
+					rig.WantError(t, err, redlock.ErrLost)
+				}
+				bed.WaitCopies("k", 0)
+			})
 		})
 	}
 }

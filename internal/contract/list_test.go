@@ -88,23 +88,25 @@ func listTakesPrefixAsText(s site) {
 	}
 }
 
+// List does not wait for a node that lags, and two copies and a silent node may be a majority. In virtual time none lags.
 func TestListGoesByTheMajority(t *testing.T) {
 	t.Parallel()
-	b := testbed.New(t)
-	client, network := b.ProxiedClient()
-	const value = "redlock:AAAAAAAAAAAAAAAAAAAAAA:60000:"
-	rig.RunOn(t, b.Servers[:2], "SET", "minority", value)
-	rig.RunOn(t, b.Servers[2:], "SET", "majority", value)
-	rig.RunOn(t, b.Servers[:2], "SET", "outvoted", value)
-	rig.RunOn(t, b.Servers[2:], "SET", "outvoted", "another library's")
-	wantListed(t, client, "", "majority")
+	testbed.InVirtualTime(t, 5, func(t *testing.T, b *testbed.Bed) {
+		client := b.Client()
+		const value = "redlock:AAAAAAAAAAAAAAAAAAAAAA:60000:"
+		rig.RunOn(t, b.Servers[:2], "SET", "minority", value)
+		rig.RunOn(t, b.Servers[2:], "SET", "majority", value)
+		rig.RunOn(t, b.Servers[:2], "SET", "outvoted", value)
+		rig.RunOn(t, b.Servers[2:], "SET", "outvoted", "another library's")
+		wantListed(t, client, "", "majority")
 
-	network[3:].Each((*rig.Proxy).Cut)
-	wantListed(t, client, "maj", "majority")
-	network[2].Cut()
-	for _, prefix := range []string{"", "nothing"} {
-		rig.WantError(t, listErr(t.Context(), client, prefix), redlock.ErrNoQuorum)
-	}
+		b.Cut(3, 4)
+		wantListed(t, client, "maj", "majority")
+		b.Cut(2)
+		for _, prefix := range []string{"", "nothing"} {
+			rig.WantError(t, listErr(t.Context(), client, prefix), redlock.ErrNoQuorum)
+		}
+	})
 }
 
 func TestListOfNodesInQuarantineIsIncomplete(t *testing.T) {
