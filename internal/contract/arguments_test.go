@@ -143,9 +143,15 @@ func TestArgumentsAtTheirLimitsWork(t *testing.T) {
 		t.Fatalf("the key has %v to live; want 30 days", left)
 	}
 	rig.Must(t, lease.Release())
+}
 
-	// A busy machine may need many tries to get a reply in 8 ms.
-	testbed.Acquire(t, client.Mutex("k", redlock.WithTTL(10*time.Millisecond), redlock.WithLabel("")))
+// On a real clock, a busy machine may never get a reply in the 8 ms of validity.
+func TestShortestTTLWorks(t *testing.T) {
+	t.Parallel()
+	testbed.InVirtualTime(t, 1, func(t *testing.T, bed *testbed.Bed) {
+		lock := bed.Client(redlock.WithDriftFactor(0)).Mutex("k", redlock.WithTTL(10*time.Millisecond), redlock.WithLabel(""))
+		rig.Must(t, testbed.TryOnce(t.Context(), lock))
+	})
 }
 
 func TestEndlessMaxWaitStillWaits(t *testing.T) {

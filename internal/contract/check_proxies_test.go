@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -160,14 +161,21 @@ func TestCheckRaisesNoFalseAlarm(t *testing.T) {
 			t.Errorf("findings = %+v; want none", health.Findings)
 		}
 	}
+}
 
-	nodes := redlocktest.New(t, 3)
-	client := nodes.Client()
-	testbed.Acquire(t, client.Mutex("k"))
-	health := mustCheck(t, client)
-	for _, addr := range nodes.Addrs() {
-		wantFindings(t, health, addr, "unknown: version", "unknown: eviction", "unknown: persistence")
-	}
+// These nodes share the processor with all other tests, so on a real clock a busy machine makes them miss the node timeout.
+func TestCheckRaisesNoFalseAlarmOnNodesInTheProcess(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		client := redlocktest.New(t, 3).Client()
+		testbed.Acquire(t, client.Mutex("k"))
+		health := mustCheck(t, client)
+		wantSpare(t, health, 1, true, true, true)
+		for _, node := range health.Nodes {
+			wantFindings(t, health, node.Addr, "unknown: version", "unknown: eviction", "unknown: persistence")
+		}
+	})
 }
 
 func TestCheckSaysWhenAVoterCannotBeRead(t *testing.T) {
