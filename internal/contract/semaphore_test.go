@@ -33,7 +33,7 @@ func wantRoundTrips(b *testbed.Bed, most int, work func()) {
 	b.T.Helper()
 	rig.RunOn(b.T, b.Servers, "CONFIG", "RESETSTAT")
 	work()
-	if calls := scriptCalls(b); calls > most*len(b.Servers) {
+	if calls := batchesRun(b, nil); calls > most*len(b.Servers) {
 		b.T.Fatalf("%d nodes had %d requests; want %d each at most", len(b.Servers), calls, most)
 	}
 }
@@ -43,7 +43,9 @@ func TestLastFreePermitIsFoundInTwoRoundTrips(t *testing.T) {
 	const permits = 32
 	bed := testbed.NewOf(t, 3, rig.Config{})
 	lock := bed.Client().Semaphore("k", permits)
-	for _, lease := range takePermits(t, lock, permits)[:5] {
+	leases := takePermits(t, lock, permits)
+	waitMembers(bed, holdersOfK, 2*permits) // a node that is one acquire behind would seem to have had the release
+	for _, lease := range leases[:5] {
 		rig.Must(t, lease.Release())
 		waitMembers(bed, holdersOfK, 2*(permits-1))
 		wantRoundTrips(bed, 2, func() {
