@@ -14,7 +14,8 @@ import (
 // asks the nodes who holds the key, and spares whoever reaches them later. It also deletes the
 // lock's companion keys where they are damaged.
 //
-// If any node has data at the key, it leaves the key alone and returns [ErrInvalid]. Data is a value of another type
+// If a node that answers in time has data at the key, it leaves the key alone on all of them and returns [ErrInvalid].
+// A node that is late keeps its data too, but the others let go. Data is a value of another type
 // than a string, or a string with no expiry that is plainly no lock's token, such as a JSON document. Any string with
 // an expiry is deleted, and so is any that could be a token, such as a number or a few words.
 //

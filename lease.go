@@ -91,7 +91,8 @@ var errReleased = fmt.Errorf("%w: the lease is released", ErrNotHeld)
 // at most. Nodes that it could not reach are retried in the background until the TTL has passed.
 //
 // It returns nil if the lease was good to the end, [ErrLost] if it was not, [ErrClosed] if the
-// client was closed first, and [ErrNotHeld] if it was released or detached before.
+// client was closed first, and [ErrNotHeld] if it was released or detached before. It knows of a key that was
+// taken away since the last renewal only if a majority says so in time.
 func (l *Lease) Release() error {
 	if l == nil {
 		return errReleased
