@@ -281,8 +281,8 @@ func WithPrefix(prefix string) Option {
 		switch {
 		case len(prefix) > maxKeyBytes:
 			return invalid("prefix %s has %d bytes; shorten it to %d or fewer", quote(prefix), len(prefix), maxKeyBytes)
-		case strings.Contains(prefix, script.Marker):
-			return invalid("prefix %s contains %q, which is reserved; choose another", quote(prefix), script.Marker)
+		case strings.Contains(prefix, script.Reserved):
+			return invalid("prefix %s contains %q, which is reserved; choose another", quote(prefix), script.Reserved)
 		case !script.KeepsSlots(prefix):
 			return invalid(`prefix %s has a "{" that starts no hash tag; remove it, or write a tag such as "{app}"`, quote(prefix))
 		}

@@ -1,6 +1,8 @@
 package redlock
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -13,8 +15,8 @@ import (
 // longestRevocation is the most that a key has left once it is barred. An operator cannot wait for a holder that trusts it for hours.
 const longestRevocation = defaultMaxTTL
 
-// A quarantine says whether one node's servers may vote. One that has started, taken another's place or
-// been promoted lately may not, until every lock that it could have forgotten has run out.
+// A quarantine says whether one node's servers may vote. One that has started, taken another's place,
+// been promoted or lost its data lately may not, until every lock that it could have forgotten has run out.
 type quarantine struct {
 	*config
 	node     int
@@ -41,28 +43,36 @@ func (q *quarantine) judge(c uptime.Contact) (stream.Eligibility, *script.Note) 
 		}
 		return e, nil
 	}
-	if c.Err != nil {
-		e.Err = ageUnknown(c.Err)
+	if e.Err = whyUnmarked(&c); e.Err != nil {
 		return e, nil
 	}
 
 	found := q.tracker.Observe(c)
-	why, left := "started", restartQuarantine(q.leastAge)-found.Age
+	why, left := started, restartQuarantine(q.leastAge)-found.Age
+	e.Age = found.Age
 	if found.Replaced {
-		why = "took another server's place"
+		why, e.HasRival = replaced, left > 0
 	}
-	e.Age, e.HasTakenOver = found.Age, found.Replaced || found.Promoted
-	if found.Promoted {
-		e.Age = min(e.Age, found.PromotionAge)
-		if rest := q.leastAge - found.PromotionAge; rest > left {
-			why, left = "was promoted", rest
+	forgotAt := func(age time.Duration, by forgetting) {
+		e.Age = min(e.Age, age)
+		if rest := q.leastAge - age; rest > left {
+			why, left = by, rest
 		}
+	}
+	if found.Promoted {
+		forgotAt(found.PromotionAge, promoted)
+	}
+	switch found.Loss {
+	case script.Flush:
+		forgotAt(found.LossAge, flushed)
+	case script.Eviction:
+		forgotAt(found.LossAge, evicted)
+	case script.NoLoss:
 	}
 	e.LongerTTL, e.Witnesses = q.ttls.observe(q.node, c, e.Age)
 	switch {
 	case left > 0:
-		e.Err = fmt.Errorf("%w: it %s lately and may have forgotten a lock that is still held; it votes in about %v",
-			ErrQuarantined, why, roundUp(max(left, e.LongerTTL-e.Age), time.Second))
+		e.Err = why.quarantineFor(max(left, e.LongerTTL-e.Age))
 	case e.Age < e.LongerTTL:
 		e.Err = tooYoung(e.Age, e.LongerTTL)
 	default:
@@ -72,12 +82,51 @@ func (q *quarantine) judge(c uptime.Contact) (stream.Eligibility, *script.Note) 
 	return e, found.Note
 }
 
+// A forgetting is what has put a server in quarantine. It is worded to go between "it" and "lately".
+type forgetting string
+
+const (
+	started  forgetting = "started"
+	replaced forgetting = "took another server's place"
+	promoted forgetting = "was promoted"
+	flushed  forgetting = "was found flushed"
+	evicted  forgetting = "was found to evict any key"
+)
+
+func (f forgetting) quarantineFor(left time.Duration) error {
+	err := fmt.Errorf("%w: it %s lately and may have forgotten a lock that is still held; it votes in about %v", ErrQuarantined, f, roundUp(left, time.Second))
+	switch f {
+	case started:
+		return advice.Remedy(err, "in development, %s spares that wait", advice.NoQuarantine)
+	case evicted:
+		return advice.Remedy(err, "each eviction of its record of the locks starts that anew, so "+advice.DedicateAServer)
+	default:
+		return err
+	}
+}
+
+var errExposed = stream.Permanent(advice.Remedy(
+	errors.New("cannot vote, because it is a shard whose allkeys eviction policy can take a lock that is held, and leave no trace"), advice.DedicateAServer))
+
+// whyUnmarked says why nothing would show that a server has lost its data, if that is so.
+func whyUnmarked(c *uptime.Contact) error {
+	switch {
+	case c.Err != nil:
+		return ageUnknown(c.Err)
+	case len(c.Markers) == 0:
+		return advice.Errorf("cannot keep the marker that would show a flush: %w", stream.Classify(cmp.Or(c.Marker.Err, script.ErrMalformed)))
+	case c.Markers[0].IsExposed:
+		return errExposed
+	}
+	return nil
+}
+
 // mayReclaim reports whether a holder that trusts its key for so long may put it back on a server in quarantine, and count on it there.
 //
-// A longer trust than a revocation's may have outlasted a forced release, whose bar the server has forgotten. And a server that
-// has taken over may have left a master behind, which would give the key to a rival once its own copy had run out.
+// A longer trust than a revocation's may have outlasted a forced release, whose bar the server has forgotten. And another
+// master would give the key to a rival once its own copy had run out.
 func mayReclaim(trust time.Duration, on *stream.Eligibility) bool {
-	return trust <= longestRevocation && !on.HasTakenOver
+	return trust <= longestRevocation && !on.HasRival
 }
 
 // ageUnknown is the error of a server that has refused INFO, or has left something out of it.

@@ -256,8 +256,8 @@ func (c *Client) newKey(name string) (script.Key, error) {
 		return script.Key{}, invalid("key %s has %d bytes; give 1 to %d", quote(name), len(name), maxKeyBytes)
 	}
 	key := script.NewKey(c.prefix, name)
-	if strings.Contains(key.Lock, script.Marker) {
-		return key, invalid("key %s contains %q, which is reserved; choose another", quote(key.Lock), script.Marker)
+	if strings.Contains(key.Lock, script.Reserved) {
+		return key, invalid("key %s contains %q, which is reserved; choose another", quote(key.Lock), script.Reserved)
 	}
 	return key, nil
 }

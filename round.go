@@ -106,6 +106,7 @@ type progress struct {
 type answers struct {
 	positive, negative nodeSet
 	forgetful          nodeSet // those in quarantine that have said no to a renewal
+	unmarked           nodeSet // those whose answers no marker vouches for
 }
 
 var (
@@ -146,6 +147,9 @@ func (r *round) record(node int, a *stream.Answer) {
 	cast(r.votes, node, v)
 	if v.kind == forgot {
 		r.forgetful |= only(node)
+	}
+	if a.Eligibility.IsUnmarked() {
+		r.unmarked |= only(node)
 	}
 	if negative {
 		r.negative |= only(node)

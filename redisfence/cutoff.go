@@ -18,7 +18,7 @@ import (
 // holders, and neither side has a record for each holder, which it would never know when to drop.
 
 // cutoffName stands where a lock's key does in the name of a fence key. No lock can be called that.
-const cutoffName = script.Marker + "cutoff"
+const cutoffName = script.Reserved + "cutoff"
 
 // maxCutoff is beyond any clock, and lets the stamps rise without overflow.
 const maxCutoff = 1 << 62

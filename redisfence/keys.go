@@ -10,7 +10,7 @@ import (
 // fenceKey names the key that keeps the highest fence of lockKey. The names are a stored format.
 // No lock's key may contain the marker, so they cannot collide with one.
 func (g *Guard) fenceKey(hashTag, lockKey string) string {
-	return g.prefix + script.Marker + "claimed" + hashTag + ":" + lockKey
+	return g.prefix + script.Reserved + "claimed" + hashTag + ":" + lockKey
 }
 
 // moveToSlot puts the guard's keys in the slot of the data, as a cluster needs. So there a lock has a

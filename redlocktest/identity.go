@@ -14,6 +14,8 @@ func longRunningMaster() server.Hook {
 	sections := map[string]string{
 		"server": fmt.Sprintf("# Server\r\nredis_mode:standalone\r\nrun_id:%s\r\nuptime_in_seconds:%d\r\n",
 			randomID(), int64(beyondAnyTTL.Seconds())),
+		"commandstats": "# Commandstats\r\n", // nothing has flushed it
+		"stats":        "# Stats\r\nevicted_keys:0\r\n",
 		"replication": fmt.Sprintf("# Replication\r\nrole:master\r\nmaster_replid:%s\r\nmaster_replid2:%040d\r\nsecond_repl_offset:-1\r\n",
 			randomID(), 0),
 	}

@@ -110,12 +110,26 @@ func (s *store) sweepLocked(now time.Time) {
 	}
 }
 
-// expireAll deletes every key that has a TTL.
+// expireAll deletes every key that has a TTL, and ends every shadow.
 func (s *store) expireAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sweepLocked(time.Now())
 	s.redis.FastForward(beyondAnyTTL)
+	for number := range s.databases {
+		db := s.redis.DB(number)
+		for _, key := range db.Keys() {
+			if !strings.Contains(key, script.Reserved) || !strings.HasSuffix(key, "}shadows") {
+				continue
+			}
+			fields, _ := db.HKeys(key) // a key of another type has none
+			for _, field := range fields {
+				if field != script.Reserved { // the marker, whose loss would start a quarantine
+					db.HDel(key, field)
+				}
+			}
+		}
+	}
 }
 
 // unblock ends the commands that wait for another.

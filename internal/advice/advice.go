@@ -26,6 +26,9 @@ const (
 	Credentials  Setting = "the user and the password"
 )
 
+// DedicateAServer is the remedy for a server that may evict any key.
+const DedicateAServer = "give the locks a dedicated server, or set maxmemory-policy to a volatile one such as volatile-lru"
+
 // A Message is an error that still has its arguments. Those that are errors or settings are its parts, which a
 // [Wording] may word anew. All others, such as a user's key, are data.
 type Message struct {

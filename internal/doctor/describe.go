@@ -3,7 +3,6 @@ package doctor
 import (
 	"cmp"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -37,7 +36,6 @@ type description struct {
 
 	// Since its start, or the last CONFIG RESETSTAT:
 	flushes []string // the commands that have emptied or swapped a database
-	evicted int64
 
 	several  bool          // the address leads to more than one server
 	counters []badCounter  // in the order of their keys
@@ -85,10 +83,6 @@ func (s *subject) readInfo(console topology.Console) error {
 	s.mayForget = info["Persistence"]["aof_enabled"] == "0"
 	if info["Replication"]["role"] == "" {
 		s.missing = append(s.missing, "replication")
-	}
-	s.evicted, err = strconv.ParseInt(info["Stats"]["evicted_keys"], 10, 64)
-	if err != nil {
-		s.missing = append(s.missing, "stats")
 	}
 	return nil
 }

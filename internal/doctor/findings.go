@@ -29,7 +29,7 @@ func (d *Doctor) serverFindings(s *Server) []Finding {
 	c.judgeAddress()
 	c.judgeVersion()
 	c.judgeInfo()
-	c.judgeLosses()
+	c.judgeFlushes()
 	c.judgeEviction()
 	c.judgePersistence()
 	c.judgeClock()
@@ -93,32 +93,30 @@ func (c *chart) judgeVersion() {
 
 func (c *chart) judgeInfo() {
 	if len(c.missing) > 0 && c.Version != unknown && c.Err == nil { // with no version, INFO has its finding already
-		c.add(uncertain, "its INFO lacks "+strings.Join(c.missing, " and ")+", which would show replicas, evictions or a flush",
+		c.add(uncertain, "its INFO lacks "+strings.Join(c.missing, " and ")+", which would show replicas or a flush",
 			"allow all of INFO, or connect to the server itself and not to a proxy")
 	}
 }
 
-func (c *chart) judgeLosses() {
-	const forgive = "; then wait one MaxTTL, and clear this finding with CONFIG RESETSTAT"
-	if len(c.flushes) > 0 {
-		c.add(warning, "it has run "+strings.Join(c.flushes, " and ")+", which can forget a lock that is held, and starts no quarantine",
-			"deny FLUSHALL, FLUSHDB and SWAPDB in every user's ACL"+forgive)
-	}
-	if c.evicted > 0 {
-		c.add(warning, fmt.Sprintf("it has evicted keys (%d), and a lock that was held may be among them", c.evicted),
-			"keep maxmemory-policy at noeviction"+forgive)
+func (c *chart) judgeFlushes() {
+	if len(c.flushes) > 0 && !c.Quarantines {
+		c.add(warning, "it has run "+strings.Join(c.flushes, " and ")+", which can forget a lock that is held, and there is no quarantine",
+			"turn the quarantine on, or deny FLUSHALL, FLUSHDB and SWAPDB in every user's ACL and clear this finding with CONFIG RESETSTAT")
 	}
 }
 
+// judgeEviction has nothing against a volatile policy, which cannot reach the shadows of the locks.
 func (c *chart) judgeEviction() {
 	switch {
-	case c.Eviction == "noeviction":
 	case c.Eviction == unknown:
-		c.add(uncertain, "its eviction policy is unknown", "allow INFO, or check by hand that maxmemory-policy is noeviction")
-	case c.limitsMemory:
-		c.add(critical, "policy "+c.Eviction+" can evict a lock that is held", "set maxmemory-policy to noeviction")
-	default:
-		c.add(warning, "policy "+c.Eviction+" can evict a lock as soon as maxmemory is set", "set maxmemory-policy to noeviction")
+		c.add(uncertain, "its eviction policy is unknown", "allow INFO, or check by hand that maxmemory-policy does not start with allkeys")
+	case !strings.HasPrefix(c.Eviction, "allkeys"):
+	case !c.limitsMemory:
+		c.add(warning, "policy "+c.Eviction+" can evict the record of the locks as soon as maxmemory is set", advice.DedicateAServer)
+	case !c.Quarantines:
+		c.add(critical, "policy "+c.Eviction+" can evict a lock that is held, and there is no quarantine", advice.DedicateAServer)
+	case !stream.IsPermanent(c.Err): // a shard does not vote, and has that finding
+		c.add(warning, "policy "+c.Eviction+" can evict the record of the locks, which starts a quarantine each time", advice.DedicateAServer)
 	}
 }
 
@@ -142,7 +140,7 @@ func (c *chart) judgeClock() {
 	if c.ClockOffset == nil {
 		c.add(uncertain, "its clock is unknown", "allow TIME, which readers, permits and the line need too")
 	} else if c.ClockOffset.Abs()-c.Latency > maxClockOffset {
-		c.add(warning, fmt.Sprintf("its clock is %v from this machine's, and a step forward would expire locks early",
+		c.add(warning, fmt.Sprintf("its clock is %v from this machine's, so one of them is wrong, and clients' clocks are what makes a step of a server's clock safe",
 			c.ClockOffset.Round(time.Millisecond)), "run NTP on both, set to slew rather than step")
 	}
 }

@@ -1,17 +1,17 @@
 package script
 
 import (
-	"fmt"
 	"strconv"
 	"time"
 )
 
 // An Encoder turns batches into calls of the script, in RESP. It keeps scratch space, so it serves one goroutine at a time.
 type Encoder struct {
-	prefix     string
-	settings   [3]string // with no identity, with one, and with an announcement too
-	plan       []byte
-	keys, args bulks
+	prefix         string
+	isTagged       bool // the prefix has a hash tag
+	maxTTL         string
+	plan, settings []byte
+	keys, args     bulks
 }
 
 // bulks are strings in RESP, and their number.
@@ -29,9 +29,13 @@ func (b *bulks) add(texts ...string) {
 
 func (b *bulks) addCompanions(key *Key, companions ...kind) {
 	for _, companion := range companions {
-		b.encoded = append(key.appendName(appendLength(b.encoded, '$', key.sizeOf(companion)), companion), '\r', '\n')
+		b.encoded = key.appendArgument(b.encoded, companion)
 	}
 	b.count += len(companions)
+}
+
+func (k *Key) appendArgument(out []byte, companion kind) []byte {
+	return append(k.appendName(appendLength(out, '$', k.sizeOf(companion)), companion), '\r', '\n')
 }
 
 func (b *bulks) addNumber(n int64) {
@@ -60,17 +64,18 @@ func appendNumber(out []byte, n int64) []byte {
 
 // NewEncoder returns the encoder of a client. Its MaxTTL is 0 if it has no quarantine.
 func NewEncoder(prefix string, maxTTL time.Duration) Encoder {
-	e := Encoder{prefix: prefix}
-	for i := range e.settings {
-		e.settings[i] = fmt.Sprintf("%d %s %s%s", i, Millis(maxTTL), prefix, Marker)
-	}
-	return e
+	return Encoder{prefix: prefix, isTagged: HasHashTag(prefix), maxTTL: Millis(maxTTL)}
 }
 
 // A Call is one run of the script.
 type Call struct {
 	Ops []*Op
+	// Slot is that of its shadows and records. On a shard it is the slot of its operations, and on any other server 0.
+	Slot int
+	Wall int64 // the client's clock, in microseconds since 1970
 	Identification
+	// Sweeps has it remove some shadows that have ended, and reply with how many. It excludes Identify.
+	Sweeps bool
 	// Teaches makes it an EVAL, which brings the script along. That stands in for SCRIPT LOAD, which an ACL may deny.
 	Teaches bool
 }
@@ -88,35 +93,58 @@ func (e *Encoder) Append(out []byte, c Call) []byte {
 			}
 		}
 	}
-	watched := e.keys.count
+	e.settings = e.appendSettings(e.settings[:0], &c, e.keys.count)
+	e.keys.encoded = e.appendShadowsKey(e.keys.encoded, c.Slot)
+	e.keys.count++
 	for _, op := range c.Ops {
 		keys, args := e.keys.count, e.args.count
 		code := e.add(op)
 		e.plan = append(e.plan, code, '0'+byte(e.keys.count-keys), '0'+byte(e.args.count-args))
 	}
-	settings := e.settings[0]
 	if c.Identify {
-		settings = e.settings[1]
-		if c.Announce {
-			settings = e.settings[2]
-		}
 		if c.SpansSlots {
 			e.keys.add(FenceKey(e.prefix, Slots-1-c.Slot))
 		}
-		// Also without a quarantine, since some services refuse a script that has no key.
 		e.keys.add(PromotionKey(e.prefix, c.Slot), record(e.prefix, c.Slot, "since"), MaxTTLKey(e.prefix, c.Slot))
 	}
 
 	// An identification alone has nine or ten arguments. Past ten, a server that wants a password would not say so.
-	out = appendLength(out, '*', 6+e.keys.count+e.args.count)
+	out = appendLength(out, '*', 5+e.keys.count+e.args.count)
 	if c.Teaches {
 		out = appendBulk(appendBulk(out, "eval"), source)
 	} else {
 		out = appendBulk(appendBulk(out, "evalsha"), digest)
 	}
 	out = append(appendNumber(out, int64(e.keys.count)), e.keys.encoded...)
-	out = appendBulk(appendNumber(appendBulk(out, e.plan), int64(watched)), settings)
+	out = appendBulk(appendBulk(out, e.plan), e.settings)
 	return append(out, e.args.encoded...)
+}
+
+func (e *Encoder) appendSettings(out []byte, c *Call, watched int) []byte {
+	errand := "- "
+	switch {
+	case c.Identify && c.Announce:
+		errand = "announce "
+	case c.Identify:
+		errand = "identify "
+	case c.Sweeps:
+		errand = "sweep "
+	}
+	out = append(strconv.AppendInt(append(out, errand...), int64(watched), 10), ' ')
+	out = append(strconv.AppendInt(out, max(c.Wall/1000, 0), 10), ' ')
+	for _, text := range [...]string{e.maxTTL, " ", c.Seen, " ", e.prefix, Reserved} {
+		out = append(out, text...)
+	}
+	return out
+}
+
+// appendShadowsKey appends it as an argument. A prefix with a hash tag has only one, whichever way its server is reached.
+func (e *Encoder) appendShadowsKey(out []byte, slot int) []byte {
+	if e.isTagged {
+		slot = 0
+	}
+	key := Key{Lock: e.prefix, tag: slotTags()[slot]}
+	return key.appendArgument(out, shadows)
 }
 
 // add appends the keys and arguments of op, and returns its code.
@@ -127,7 +155,6 @@ func (e *Encoder) add(op *Op) byte {
 	case op.Verb == LeaveNote:
 		e.args.add(a.Value, a.Millis)
 		e.args.addNumber(op.Number)
-		e.args.addNumber(noteLife.Milliseconds())
 	case op.Verb == Clean:
 		e.keys.addCompanions(key, holders, barred, fence)
 	case op.Verb == Join, op.Verb == Peek, op.Verb == Leave, op.Verb == Inspect:

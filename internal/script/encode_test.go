@@ -63,8 +63,9 @@ func everyOp() (ops []*script.Op) {
 func TestACallDecodesToWhatWasEncoded(t *testing.T) {
 	ops := everyOp()
 	calls := []script.Call{
-		{Ops: ops},
-		{Identification: script.Identification{Identify: true}, Teaches: true},
+		{Ops: ops, Wall: 1_800_000_000_000_000},
+		{Sweeps: true},
+		{Identification: script.Identification{Identify: true, Seen: "a1:0/5"}, Teaches: true},
 		{Identification: script.Identification{Identify: true, Announce: true}, Ops: ops[:2]},
 	}
 	for _, op := range ops {

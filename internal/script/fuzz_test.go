@@ -34,7 +34,7 @@ func FuzzKey(f *testing.F) {
 	f.Add("}", "{", "line:{")
 	f.Add("~redlock", "a~", "\x00\xff")
 	f.Fuzz(func(t *testing.T, prefix, name, other string) {
-		if !KeepsSlots(prefix) || strings.Contains(prefix+name, Marker) || strings.Contains(prefix+other, Marker) {
+		if !KeepsSlots(prefix) || strings.Contains(prefix+name, Reserved) || strings.Contains(prefix+other, Reserved) {
 			return // the client refuses these
 		}
 		own := func(k Key) []string { return []string{k.Lock, k.Line(), k.Holders(), k.Barred()} }

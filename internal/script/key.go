@@ -7,8 +7,8 @@ import (
 	"sync"
 )
 
-// Marker follows the prefix in every companion key and channel. Users' keys may not contain it.
-const Marker = "~redlock~"
+// Reserved follows the prefix in every companion key and channel. Users' keys may not contain it.
+const Reserved = "~redlock~"
 
 // Slots is the number of hash slots in a Redis Cluster.
 const Slots = 16384
@@ -37,24 +37,25 @@ const (
 	holders kind = "holders:"
 	barred  kind = "barred:"
 	resumed kind = "resumed:" // the record of the last handle that was resumed
+	shadows kind = "shadows"  // all locks of a slot share it on a cluster, and all of a server otherwise
 )
 
 func (k *Key) prefix() string { return k.Lock[:len(k.Lock)-len(k.Name)] }
 
 func (k *Key) nameIn(companion kind) string {
-	if companion == fence {
+	if companion == fence || companion == shadows {
 		return ""
 	}
 	return k.Name
 }
 
 func (k *Key) sizeOf(companion kind) int {
-	return len(k.prefix()) + len(Marker+"{}") + len(k.tag) + len(companion) + len(k.nameIn(companion))
+	return len(k.prefix()) + len(Reserved+"{}") + len(k.tag) + len(companion) + len(k.nameIn(companion))
 }
 
 // appendName spells a companion out. A Key does not keep those names, since most go straight into a request.
 func (k *Key) appendName(out []byte, companion kind) []byte {
-	out = append(append(append(out, k.prefix()...), Marker+"{"...), k.tag...)
+	out = append(append(append(out, k.prefix()...), Reserved+"{"...), k.tag...)
 	return append(append(append(out, '}'), companion...), k.nameIn(companion)...)
 }
 
@@ -88,7 +89,7 @@ const ClientIDs = 1e16
 func ClientID(n int64) string { return fmt.Sprintf("%016d", n) }
 
 // Channel names the channel on which a client's waiters are woken.
-func Channel(prefix, clientID string) string { return prefix + Marker + "wake:" + clientID }
+func Channel(prefix, clientID string) string { return prefix + Reserved + "wake:" + clientID }
 
 // ParseWakeUp takes apart a message on that channel. The permit is one that has just been freed, or else -1.
 func ParseWakeUp(message string) (ticket string, permit int) {

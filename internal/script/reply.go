@@ -143,7 +143,7 @@ func (r Reply) View(key *Key) View {
 		return view
 	}
 	value, isString := r.detail[0].(string)
-	modeName, shared := strings.CutPrefix(value, strings.TrimSuffix(key.Lock, key.Name)+Marker)
+	modeName, shared := strings.CutPrefix(value, strings.TrimSuffix(key.Lock, key.Name)+Reserved)
 	mode, known := parseMode(modeName)
 	if !shared || !known {
 		view.Holders = []Holder{{Args: Args{Key: key, Value: value}, Left: millisAt(r.detail, 1), NotAString: !isString}}
@@ -169,7 +169,9 @@ type Identity struct {
 	PromotionAge time.Duration
 	Err          error // why the rest is missing
 
-	Note *Note // what a client has noted of this process, if anything
+	// The rest is only for a client with a quarantine.
+	Marker Marker
+	Note   *Note // what a client has noted of this process, if anything
 	// LongerTTL is the longest MaxTTL in use, if it is above the client's. That holds for LongerTTLFor.
 	LongerTTL, LongerTTLFor time.Duration
 }
@@ -199,12 +201,15 @@ func ParseIdentity(entry any) Identity {
 		id.Err = errors.New("its INFO has no role")
 	}
 	id.Uptime = time.Duration(seconds) * time.Second
-	id.LongerTTL, id.LongerTTLFor = millisAt(list, 8), millisAt(list, 9)
-	if len(list) > 10 {
-		id.Note = &Note{Age: millisAt(list, 10), OtherAge: millisAt(list, 11)}
+	id.LongerTTL, id.LongerTTLFor = millisAt(list, 9), millisAt(list, 10)
+	if len(list) > 7 {
+		id.Marker = parseMarker(list[7])
+	}
+	if len(list) > 11 {
+		id.Note = &Note{Age: millisAt(list, 11), OtherAge: millisAt(list, 12)}
 	}
 	if strings.Trim(at[string](list, 5), "0") != "" {
-		id.PromotedAs, id.PromotionAge = at[string](list, 4), max(millisAt(list, 7), 0)
+		id.PromotedAs, id.PromotionAge = at[string](list, 4), max(millisAt(list, 8), 0)
 	}
 	return id
 }

@@ -17,6 +17,12 @@ var (
 	partsLua string
 	//go:embed lua/base.lua
 	baseLua string
+	//go:embed lua/shadow.lua
+	shadowLua string
+	//go:embed lua/marker.lua
+	markerLua string
+	//go:embed lua/sweep.lua
+	sweepLua string
 	//go:embed lua/taken.lua
 	takenLua string
 	//go:embed lua/expiry.lua
@@ -42,10 +48,10 @@ var (
 	//go:embed lua/batch.lua
 	batchLua string
 
-	source = headLua + asDefine(baseLua+mutexLua+partsLua+onDemand(
-		takenLua+lineLua+turnLua,                  // WAITING
-		expiryLua+permitsLua+sharedLua,            // SHARING
-		repairLua+handoverLua+serverLua+damageLua, // THE_REST
+	source = headLua + asDefine(baseLua+shadowLua+mutexLua+partsLua+onDemand(
+		takenLua+lineLua+turnLua,                                     // WAITING
+		expiryLua+permitsLua+sharedLua,                               // SHARING
+		repairLua+handoverLua+markerLua+serverLua+sweepLua+damageLua, // THE_REST
 	)) + batchLua
 	digest = func() string {
 		sum := sha1.Sum([]byte(source))
@@ -70,6 +76,8 @@ const (
 	// MaxCall is the most operations of one call. It keeps that below the 3,999 arguments that ElastiCache
 	// Serverless allows.
 	MaxCall = 400
+	// FullSweep is how many shadows a sweep removes before it leaves the rest to the next.
+	FullSweep = 256
 )
 
 // A Verb says what an operation does. Its value is the code of its Lua handler; the handlers for
@@ -118,9 +126,6 @@ type Op struct {
 	Other  string // a second lock value
 }
 
-// noteLife is how long a [Note] is kept: longer than the longest quarantine.
-const noteLife = 31 * 24 * time.Hour
-
 // Op stores the note, about the process with this run id, in the given slot.
 func (n Note) Op(prefix string, slot int, runID string) *Op {
 	args := &Args{Key: new(NewKey(prefix, record("", slot, "since"))), Value: runID, Millis: Millis(n.Age)}
@@ -135,8 +140,8 @@ const SessionLength = 100 * time.Millisecond
 
 // An Identification says what a call does beside its operations.
 type Identification struct {
-	Identify   bool // it also returns the server's [Identity]
-	Announce   bool // and records that the client's MaxTTL is in use, for that long after the session
-	Slot       int  // of the records that it reads and writes
-	SpansSlots bool // it also names a key of another slot, which it does not touch
+	Identify   bool   // it also returns the server's [Identity]
+	Announce   bool   // and records that the client's MaxTTL is in use, for that long after the session
+	SpansSlots bool   // it also names a key of another slot, which it does not touch
+	Seen       string // the id of the marker that the client has last found there, if any
 }

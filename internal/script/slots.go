@@ -21,6 +21,9 @@ func KeyIn(slot int) string { return slotTags()[slot] }
 // FenceKey names a slot's fence counter.
 func FenceKey(prefix string, slot int) string { return record(prefix, slot, fence) }
 
+// ShadowsKey names the hash of a slot's shadows. A server that is no shard has all its shadows in that of slot 0.
+func ShadowsKey(prefix string, slot int) string { return record(prefix, slot, shadows) }
+
 // MaxTTLKey names a slot's record of the longest MaxTTL in use, in milliseconds.
 func MaxTTLKey(prefix string, slot int) string { return record(prefix, slot, "maxttl") }
 

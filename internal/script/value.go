@@ -90,4 +90,4 @@ func tokenIn(value string) string {
 
 // LockHeads returns what the value of each lock of this library under a prefix starts with: a holder's value, or
 // a placeholder for readers or permit holders.
-func LockHeads(prefix string) []string { return []string{valuePrefix, prefix + Marker} }
+func LockHeads(prefix string) []string { return []string{valuePrefix, prefix + Reserved} }

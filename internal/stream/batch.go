@@ -31,17 +31,17 @@ const keptBytes = 1 << 20
 
 // make returns the batch of the entries that were taken, and its bytes, which last until the next call. A shard
 // takes a call for each slot.
-func (m *batchMaker) make(bySlot bool) (batch, []byte) {
+func (m *batchMaker) make(bySlot bool, wall int64) (batch, []byte) {
 	isSame := func(a, b entry) bool { return a.op == b.op && a.bounces == b.bounces && a.isRepeat == b.isRepeat }
 	if bySlot != m.bySlot || !slices.EqualFunc(m.taken, m.lastFrom, isSame) {
-		m.encode(bySlot)
+		m.encode(bySlot, wall)
 	}
 	clear(m.taken)
 	m.taken = m.taken[:0]
 	return m.last, m.encoded
 }
 
-func (m *batchMaker) encode(bySlot bool) {
+func (m *batchMaker) encode(bySlot bool, wall int64) {
 	entries := slices.Clone(m.taken)
 	m.lastFrom, m.bySlot, m.encoded = entries, bySlot, m.encoded[:0]
 	if bySlot && len(entries) > 1 {
@@ -55,7 +55,11 @@ func (m *batchMaker) encode(bySlot bool) {
 		m.last.hasSwap = m.last.hasSwap || e.op.Verb == script.Swap
 		e.endsCall = i == len(entries)-1 || len(m.ops) == script.MaxCall || bySlot && e.slot() != entries[i+1].slot()
 		if e.endsCall {
-			m.encoded = m.encoder.Append(m.encoded, script.Call{Ops: m.ops})
+			call := script.Call{Ops: m.ops, Wall: wall}
+			if bySlot {
+				call.Slot = e.slot()
+			}
+			m.encoded = m.encoder.Append(m.encoded, call)
 			m.last.calls++
 			clear(m.ops)
 			m.ops = m.ops[:0]

@@ -19,7 +19,7 @@ func TestABatchIsSharedOnlyWhereItWouldBeTheSame(t *testing.T) {
 	batchOf := func(m *batchMaker, as taking) (batch, string) {
 		as.first.op = ops[0]
 		m.taken = append(m.taken, as.first, entry{op: ops[1]})
-		made, encoded := m.make(as.bySlot)
+		made, encoded := m.make(as.bySlot, 0)
 		return made, string(encoded)
 	}
 	takings := []taking{{}, {first: entry{isRepeat: true}}, {first: entry{bounces: 1}}, {bySlot: true}}

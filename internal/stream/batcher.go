@@ -173,7 +173,8 @@ func (b *Batcher) run() {
 
 // planLocked does all that is due on any stream, and leaves to p what must wait until the mutex is free.
 func (b *Batcher) planLocked(p *pass) {
-	p.now = b.config.Now().Mono
+	now := b.config.Now()
+	p.now, p.wall = now.Mono, now.Wall
 	for i := 0; i < len(b.streams); i++ { //nolint:intrange // A request that moves may add a stream.
 		b.streams[i].tendLocked(p)
 	}

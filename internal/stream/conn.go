@@ -20,6 +20,7 @@ type conn struct {
 	in          replyReader
 	answers     []Answer
 	eligibility *Eligibility
+	markers     []sighting // on which that rests
 
 	// lent has a token while a lone caller may read. recall asks the reader to take it back.
 	lent, recall chan struct{}
@@ -37,6 +38,9 @@ type conn struct {
 	least          leastOfLate
 	out, spare     []byte // what is to be written, and the buffer for what follows
 	isWriting      bool
+	sweepsLeft     int // that follow at once, from sweepSlot on, even if they find nothing
+	sweepSlot      int
+	sweepAt        time.Time // when one is due otherwise
 
 	// These belong to the pass that has set isWriting.
 	nextWriter *conn
@@ -47,6 +51,7 @@ type conn struct {
 type flight struct {
 	batch
 	prelude
+	checks      int // the reads of markers that follow the batch
 	sent        time.Time
 	behind      int // the weight in flight with it
 	readsBefore int64

@@ -136,6 +136,9 @@ func (s *Stream) adoptLocked(p *pass, c *conn) {
 	s.connectedAt.Store(s.stamp(p.now))
 	s.unansweredSince.Store(0)
 	s.trouble.Store(nil)
+	if c.markers != nil {
+		s.seen.Store(new(c.markers))
+	}
 	c.startLocked(p)
 }
 

@@ -12,11 +12,13 @@ import (
 // A landing is what the replies to a flight say of their server.
 type landing struct {
 	*flight
-	now      Time
-	identity identity
-	isServed bool  // it has run some call of the batch
-	refused  error // the first call that it has not run, for any reason but a slot's move or the lack of the script
-	firstErr error
+	now        Time
+	identity   identity
+	swept      int64 // shadows
+	isUnmarked bool
+	isServed   bool  // it has run some call of the batch
+	refused    error // the first call that it has not run, for any reason but a slot's move or the lack of the script
+	firstErr   error
 }
 
 func (l *landing) isDown() bool { return l.refused != nil && !l.isServed }
@@ -25,6 +27,13 @@ func (l *landing) isDown() bool { return l.refused != nil && !l.isServed }
 func (c *conn) decode(l *landing) (broken error) {
 	if l.identity, broken = c.readPrelude(&l.prelude, l.sent, l.now); broken != nil {
 		return broken
+	}
+	if l.sweep.isSent {
+		var swept [1]Answer // one that is refused is tried again after the usual pause
+		if _, broken = c.in.answers(swept[:]); broken != nil {
+			return broken
+		}
+		l.swept = swept[0].Number
 	}
 	c.answers = slices.Grow(c.answers[:0], len(l.entries))[:len(l.entries)]
 	for from, i := 0, 0; i < len(l.entries); i++ {
@@ -53,6 +62,17 @@ func (c *conn) decode(l *landing) (broken error) {
 		}
 		from = i + 1
 	}
+	if l.isUnmarked, broken = c.readChecks(l.checks); broken != nil {
+		return broken
+	}
+	if l.isUnmarked {
+		c.eligibility = &unmarked
+		for i := range c.answers {
+			if a := &c.answers[i]; a.Eligibility != &noEligibility {
+				a.Eligibility = &unmarked
+			}
+		}
+	}
 	if l.firstErr == nil {
 		l.firstErr = c.eligibility.Err
 	}
@@ -73,6 +93,9 @@ func (c *conn) landLocked(p *pass, l *landing, isAwaited bool) {
 	}
 	c.least.add(c.least.networkShare(took, l.behind), p.now)
 	c.noteIdentityLocked(p, &l.identity)
+	if l.isUnmarked {
+		c.began = time.Time{}
+	}
 
 	switch {
 	case l.isDown():
@@ -98,6 +121,9 @@ func (c *conn) landLocked(p *pass, l *landing, isAwaited bool) {
 		if a := &c.answers[i]; a.Err != nil {
 			c.sortOutLocked(p, l.entries[i], a)
 		}
+	}
+	if l.sweep.isSent {
+		c.noteSweepLocked(p, l.sweep, l.swept)
 	}
 	if c.dial != nil && c.dial.isDone || b.isStopped {
 		b.callLocked()

@@ -5,6 +5,7 @@ import "time"
 // A pass is one look at all the streams. It collects what must not be done under the batcher's mutex.
 type pass struct {
 	now      time.Time
+	wall     int64 // see [Time]
 	failures []failure
 	outcomes []observation
 	// writers has the first of the connections that it has to write to, which link to each other.

@@ -107,7 +107,7 @@ func (c *conn) receive() (wasCarried bool, err error) {
 	f := c.flights[0]
 	b.mu.Unlock()
 
-	if err := c.in.await(f.prelude.calls() + f.batch.calls); err != nil {
+	if err := c.in.await(f.prelude.calls() + f.batch.calls + f.checks); err != nil {
 		return false, err
 	}
 	now := b.config.Now()
@@ -117,7 +117,7 @@ func (c *conn) receive() (wasCarried bool, err error) {
 	}
 	defer clear(c.answers)
 
-	p := pass{now: now.Mono}
+	p := pass{now: now.Mono, wall: now.Wall}
 	b.mu.Lock()
 	isAwaited := c.err == nil && !c.flights[0].isAbandoned
 	if c.err == nil {

@@ -175,6 +175,17 @@ func (r *replyReader) identity() (id script.Identity, refused, broken error) {
 	return script.ParseIdentity(entry), nil, broken
 }
 
+// text decodes the reply to a plain read. It is empty for a null or a refusal, and lasts until the next wait.
+func (r *replyReader) text() (text []byte, broken error) {
+	switch e := r.next(); {
+	case e.kind == '-', e.kind == '$' && e.number < 0:
+		return nil, nil
+	case e.kind == '$':
+		return e.text, nil
+	}
+	return nil, script.ErrMalformed
+}
+
 // answers decodes the reply to a call that has an operation for each of them.
 func (r *replyReader) answers(into []Answer) (refused, broken error) {
 	e, refused, broken := r.beginCall(len(into))

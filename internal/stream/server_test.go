@@ -28,11 +28,12 @@ type fakeServer struct {
 
 	mu sync.Mutex
 	manner
-	lacksScript bool
-	ran         []int
-	calls       [][]int // as they arrived, whether they ran or not
-	dials       []time.Duration
-	sockets     []*fakeSocket
+	lacksScript   bool
+	ended, sweeps int // shadows that a sweep would find, and the sweeps so far
+	ran           []int
+	calls         [][]int // as they arrived, whether they ran or not
+	dials         []time.Duration
+	sockets       []*fakeSocket
 }
 
 func (s *fakeServer) Locate(int) *Stream                 { return s.stream }
@@ -82,6 +83,10 @@ func (s *fakeServer) replyLocked(call wire.Call) any {
 		return script.ServerError("NOSCRIPT No matching script")
 	case call.Identify:
 		return []any{[]any{"run id", "1000"}}
+	case call.Sweeps:
+		swept := min(s.ended, script.FullSweep)
+		s.ended, s.sweeps = s.ended-swept, s.sweeps+1
+		return int64(swept)
 	case s.refusal != nil:
 		return s.refusal
 	}

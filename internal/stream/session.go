@@ -21,6 +21,7 @@ type session struct {
 	isShard   bool
 
 	began       time.Time // zero if there is none
+	slots       []int     // in which it has identified itself
 	announced   bool      // the client's MaxTTL, in this session
 	lacksScript bool
 	// triesSlots has it identify itself with keys of two slots. Otherwise an address that hides shards would serve until a batch has such keys.
@@ -37,37 +38,44 @@ type prelude struct {
 	homes   int  // how many of those are its own
 	teaches bool
 	notes   int
+	sweep   sweep // which comes last
 	confirm func(runID string, roundTrip time.Duration) error
 }
 
-func (p *prelude) calls() int { return p.notes + len(p.site.Slots) }
+func (p *prelude) calls() int {
+	if p.sweep.isSent {
+		return p.notes + len(p.site.Slots) + 1
+	}
+	return p.notes + len(p.site.Slots)
+}
 
 // An identity is what a prelude has found.
 type identity struct {
-	refused  error        // why the server did not say who it is
-	isAtHome bool         // it did so in a slot of its own site
+	refused  error // why the server did not say who it is
+	isAtHome bool  // it did so in a slot of its own site
+	markers  []sighting
 	notes    []*script.Op // that its judge wants to leave there
 }
 
-// appendPreludeLocked has the next batch start a session, if one is due. It is told a slot of that batch.
-func (c *conn) appendPreludeLocked(now time.Time, slot int) (p prelude) {
-	if !c.lacksScript && now.Sub(c.began) <= script.SessionLength && (c.announced || !c.announces()) {
-		return p
+// appendPreludeLocked has the next batch start a session or bring a sweep, if those are due. It is told a slot of that batch.
+func (c *conn) appendPreludeLocked(at *pass, slot int) (p prelude) {
+	if c.lacksScript || at.now.Sub(c.began) > script.SessionLength || !c.announced && c.announces() {
+		c.out, p = c.beginSession(&c.batcher.batches.encoder, c.out, Time{Mono: at.now, Wall: at.wall}, slot)
 	}
-	c.out, p = c.beginSession(&c.batcher.batches.encoder, c.out, now, slot)
+	p.sweep = c.appendSweepLocked(at, slot)
 	return p
 }
 
-func (c *conn) beginSession(encoder *script.Encoder, out []byte, now time.Time, spareSlot int) ([]byte, prelude) {
+func (c *conn) beginSession(encoder *script.Encoder, out []byte, now Time, spareSlot int) ([]byte, prelude) {
 	p := prelude{site: c.server.Site(), teaches: c.lacksScript, confirm: c.socket.Inquire()}
 	p.homes = len(p.site.Slots)
 	if c.isHomeless && c.wasAtHome {
 		p.site.Slots = append(slices.Clip(p.site.Slots), spareSlot)
 	}
-	c.began, c.announced, c.lacksScript = now, c.announces(), false
+	c.began, c.slots, c.announced, c.lacksScript = now.Mono, p.site.Slots, c.announces(), false
 	for _, slot := range p.site.Slots { // each teaches, since a shard learns nothing from a call whose slot is on the move
-		id := script.Identification{Identify: true, Announce: c.announced, Slot: slot, SpansSlots: c.triesSlots}
-		out = encoder.Append(out, script.Call{Identification: id, Teaches: p.teaches})
+		id := script.Identification{Identify: true, Announce: c.announced, SpansSlots: c.triesSlots, Seen: c.lastSeenIn(slot)}
+		out = encoder.Append(out, script.Call{Slot: slot, Wall: now.Wall, Identification: id, Teaches: p.teaches})
 	}
 	return out, p
 }
@@ -81,7 +89,7 @@ func (c *conn) readPrelude(p *prelude, sent time.Time, now Time) (found identity
 		return found, broken
 	}
 	contact, isKnown := uptime.Contact{Addr: p.site.Addr, Generation: p.site.Generation, Sent: sent, Received: now.Mono, Wall: now.Wall}, false
-	for i := range p.site.Slots {
+	for i, slot := range p.site.Slots {
 		id, refused, broken := c.in.identity()
 		if broken != nil {
 			return found, broken
@@ -90,7 +98,11 @@ func (c *conn) readPrelude(p *prelude, sent time.Time, now Time) (found identity
 		if refused == nil && !isKnown {
 			contact.Identity, isKnown, found.isAtHome = id, true, i < p.homes
 		}
+		if id.Marker.Text != "" {
+			found.markers, contact.Markers = append(found.markers, sighting{slot, id.Marker}), append(contact.Markers, id.Marker)
+		}
 	}
+	c.markers = found.markers
 	if HasCode(found.refused, "MOVED") {
 		c.server.Doubt()
 	}
@@ -101,7 +113,7 @@ func (c *conn) readPrelude(p *prelude, sent time.Time, now Time) (found identity
 		found.refused = whyUnfit(&contact.Identity, c.isShard)
 	}
 	if found.refused != nil {
-		c.eligibility = &Eligibility{Err: found.refused}
+		c.eligibility, c.markers = &Eligibility{Err: found.refused}, nil
 		return found, nil
 	}
 	if p.confirm != nil {
@@ -120,6 +132,9 @@ func (c *conn) readPrelude(p *prelude, sent time.Time, now Time) (found identity
 func (c *conn) noteIdentityLocked(p *pass, found *identity) {
 	c.isHomeless = !found.isAtHome && (c.isHomeless || IsMoving(found.refused))
 	c.wasAtHome = c.wasAtHome || found.isAtHome
+	if found.markers != nil {
+		c.seen.Store(new(found.markers))
+	}
 	switch {
 	case HasCode(found.refused, "READONLY", "MASTERDOWN"):
 		c.breakLocked(found.refused)
@@ -134,7 +149,7 @@ func (c *conn) noteIdentityLocked(p *pass, found *identity) {
 // leaveNoteLocked sends a note on this very connection, since it is about the process at its other end.
 func (c *conn) leaveNoteLocked(p *pass) {
 	for _, note := range c.notes {
-		c.out = c.batcher.batches.encoder.Append(c.out, script.Call{Ops: []*script.Op{note}})
+		c.out = c.batcher.batches.encoder.Append(c.out, script.Call{Ops: []*script.Op{note}, Slot: note.Args.Key.Slot})
 	}
 	if c.notes != nil {
 		c.flyLocked(p, flight{prelude: prelude{notes: len(c.notes)}})
@@ -194,8 +209,8 @@ func (s *Stream) Look(ctx context.Context) (master string) {
 // identify starts the first session, and waits for its replies. Nobody else has the connection yet.
 func (c *conn) identify() error {
 	config := &c.batcher.config
-	encoder, sent := script.NewEncoder(config.Prefix, config.MaxTTL), config.Now().Mono
-	out, p := c.beginSession(&encoder, nil, sent, 0)
+	encoder, start := script.NewEncoder(config.Prefix, config.MaxTTL), config.Now()
+	out, p := c.beginSession(&encoder, nil, start, 0)
 	if err := c.socket.SetDeadline(time.Now().Add(config.Timeout)); err != nil {
 		return err
 	}
@@ -206,8 +221,8 @@ func (c *conn) identify() error {
 		return err
 	}
 	now := config.Now()
-	c.least.add(now.Mono.Sub(sent), now.Mono)
-	found, broken := c.readPrelude(&p, sent, now)
+	c.least.add(now.Mono.Sub(start.Mono), now.Mono)
+	found, broken := c.readPrelude(&p, start.Mono, now)
 	c.notes, c.wasAtHome = found.notes, found.isAtHome
 	return cmp.Or(broken, found.refused)
 }

@@ -1,6 +1,9 @@
 package stream
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+)
 
 // A Stream is the way to one server.
 type Stream struct {
@@ -8,6 +11,8 @@ type Stream struct {
 	// Shard tells the streams of a cluster apart. It is 0 for any other node's.
 	Shard  int
 	server Server
+
+	seen atomic.Pointer[[]sighting] // by the last session that found any
 
 	// These are set by its first request.
 	batcher *Batcher

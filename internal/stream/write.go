@@ -6,10 +6,11 @@ const smallWrite = 8
 // launchLocked puts in flight the batch of the entries that were just taken.
 func (c *conn) launchLocked(p *pass, isUrgent bool) {
 	b := c.batcher
-	f := flight{prelude: c.appendPreludeLocked(p.now, b.batches.taken[0].slot()), isUrgent: isUrgent}
+	f := flight{prelude: c.appendPreludeLocked(p, b.batches.taken[0].slot()), isUrgent: isUrgent}
 	var encoded []byte
-	f.batch, encoded = b.batches.make(c.isShard)
+	f.batch, encoded = b.batches.make(c.isShard, p.wall)
 	c.out, b.lastSize = append(c.out, encoded...), len(f.entries)
+	f.checks = c.appendChecksLocked()
 	f.isCarried = len(b.nodes) == 1 && len(f.entries) == 1 && f.entries[0].Request == p.carried
 	c.flyLocked(p, f)
 }

@@ -104,7 +104,7 @@ func (c *Config) scan(ctx context.Context, server endpoint, prefix string, found
 
 // locksAmong returns the keys that are locks, and those that have just left with their slots, which may be.
 func (c *Config) locksAmong(ctx context.Context, rdb *redis.Client, keys []string) ([]string, error) {
-	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.Contains(key, script.Marker) })
+	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.Contains(key, script.Reserved) })
 	locks, moved, err := c.sift(ctx, rdb, keys, false)
 	if err != nil || len(moved) == 0 {
 		return locks, err

@@ -20,7 +20,9 @@ const rounding = time.Second
 // A Contact is one identification of a server.
 type Contact struct {
 	script.Identity
-	Addr string // where the process was reached
+	// Markers has the identity's, and on a shard those of its other slots that were asked.
+	Markers []script.Marker
+	Addr    string // where the process was reached
 	// Generation rises when all the masters of a cluster are new.
 	Generation     int
 	Sent, Received time.Time
@@ -53,6 +55,9 @@ type Finding struct {
 	Promoted bool
 	// PromotionAge is how long ago, at least, it was last promoted.
 	PromotionAge time.Duration
+	// Loss is how it may have lost locks while it was running, and LossAge how long ago that was, at least.
+	Loss    script.Loss
+	LossAge time.Duration
 	// Note is what other clients should be told, if the server would mislead them.
 	Note *script.Note
 }
@@ -85,6 +90,8 @@ type process struct {
 
 	promotedAs string
 	promoted   time.Time // no earlier than its last promotion; zero if it has had none
+
+	lost map[string]time.Time // by the ids of its markers that follow a loss: no earlier than that loss
 }
 
 // Observe takes in a contact.
@@ -138,7 +145,33 @@ func (t *Tracker) Observe(c Contact) Finding {
 	if f.Promoted {
 		f.PromotionAge = t.atLeast(c.Sent.Sub(p.promoted))
 	}
+	f.Loss, f.LossAge = t.lossLocked(p, &c)
 	return f
+}
+
+// lossLocked returns the last loss of a process. A marker proves that there has been none since it was made, so
+// the oldest counts. Its age is taken from the server only once, since that server's clock may step forward.
+func (t *Tracker) lossLocked(p *process, c *Contact) (loss script.Loss, age time.Duration) {
+	lost, isWhole := make(map[string]time.Time), false
+	for _, m := range c.Markers {
+		if m.Loss == script.NoLoss {
+			isWhole = true
+			continue
+		}
+		at, isKnown := p.lost[m.ID()]
+		if !isKnown {
+			at = c.Received.Add(-m.Age)
+		}
+		lost[m.ID()] = at
+		if since := t.atLeast(c.Sent.Sub(at)); loss == script.NoLoss || since > age {
+			loss, age = m.Loss, since
+		}
+	}
+	p.lost = lost
+	if isWhole {
+		return script.NoLoss, 0
+	}
+	return loss, age
 }
 
 // locateLocked returns the process of a contact. If it is new in its place, other is the last contact

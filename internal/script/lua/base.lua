@@ -2,9 +2,9 @@
 
 local YES, NO = 1, 0
 
--- The stem is the client's prefix and the reserved marker. MAX_TTL is the client's, in milliseconds, and '0'
--- if it has no quarantine.
-local IDENTIFY, MAX_TTL, stem = string.match(ARGV[3], '^(%d) (%d+) (.*)')
+-- The stem is the client's prefix and "~redlock~". MAX_TTL is the client's, in milliseconds, and '0'
+-- if it has no quarantine. SEEN is the id of the marker that it has last seen.
+local MAX_TTL, SEEN, stem = string.match(ARGV[2], '^[^ ]+ %d+ %d+ (%d+) ([^ ]*) (.*)')
 local type = type
 
 -- Handlers by operation code. Each gets the key of the lock's line, and the positions at which
@@ -24,7 +24,7 @@ local function define_up_to(part)
   end
 end
 
-local must_yield, wake_line, refuse -- of WAITING
+local must_yield, wake_line, refuse, take_or_refuse, remove -- of WAITING
 local damaged_companions -- of THE_REST
 
 -- Like redis.call, but names the command, which the ACL refusals of Redis 7.0 do not.
@@ -51,18 +51,20 @@ local function now(fresh)
   return clock
 end
 
--- What a lock key contains: false for nothing, and true for a value of another type.
-local function occupant(lock)
-  local reply = try('GET', lock)
-  if type(reply) ~= 'table' then
-    return reply
+local has_time
+local function has_clock()
+  if has_time == nil then
+    has_time = pcall(now)
   end
-  return string.find(reply.err, 'WRONGTYPE', 1, true) ~= nil or error(reply.err .. ' (GET)', 0)
+  return has_time
 end
 
--- Gives a key at least ttl milliseconds more. PEXPIRE's GT would need Redis 7.
+-- Gives a key at least ttl milliseconds more, and returns how many it has. PEXPIRE's GT would need Redis 7.
 local function prolong(key, ttl)
-  if call('PTTL', key) < tonumber(ttl) then
+  local left = call('PTTL', key)
+  if left < ttl + 0 then
     call('PEXPIRE', key, ttl)
   end
+  return math.max(left, ttl + 0)
 end
+

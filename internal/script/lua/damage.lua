@@ -15,6 +15,10 @@ function is_damaged.barred(key)
   return is_wrong_type(try('SISMEMBER', key, ''))
 end
 
+function is_damaged.shadows(key)
+  return is_wrong_type(try('HGET', key, ''))
+end
+
 function is_damaged.fence(key)
   local text = try('GET', key)
   return is_wrong_type(text) or type(text) == 'string' and not counter_in(text)
@@ -31,10 +35,10 @@ function is_damaged.holders(key)
   return is_wrong_type(members)
 end
 
--- Lists the damaged companions of an operation: its line, and its keys after the lock key.
+-- Lists the damaged companions of an operation: the shadows, its line, and its keys after the lock key.
 function damaged_companions(line, first, last)
   local found = {}
-  for _, key in ipairs({ line, unpack(KEYS, first + 1, last) }) do
+  for _, key in ipairs({ SHADOWS, line, unpack(KEYS, first + 1, last) }) do
     local test = is_damaged[string.match(key, '^{%w+}(%a+)', #stem + 1)]
     if test and test(key) then
       found[#found + 1] = key
@@ -50,7 +54,7 @@ function ops.C(line, k)
   for _, key in ipairs(damaged_companions(line, k, k + 3)) do
     call('DEL', key)
   end
-  if is_placeholder(occupant(lock)) and call('EXISTS', holders) == 0 then
+  if is_placeholder(content_of(lock)) and call('EXISTS', holders) == 0 then
     call('DEL', lock)
   end
   return YES

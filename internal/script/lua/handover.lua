@@ -1,6 +1,11 @@
 -- A lease passes to another process by way of a handle's value, so that the key is never free. Only the swap to that
 -- value sets an expiry. So the time that it has left tells when a server got it, and whether that was before its last start.
 
+-- A handle's value gets no reprieve, which could make one that a snapshot has brought back outlast the quarantine.
+local function shade_handle(lock, handle, millis)
+  Shadow.write(lock, moment() + millis, NO_REPRIEVE, '', handle)
+end
+
 -- Swap: puts the handle's value in the place of the lease's.
 function ops.S(_, k, a)
   local lock, barred = KEYS[k], KEYS[k + 1]
@@ -10,6 +15,7 @@ function ops.S(_, k, a)
   elseif occupant(lock) ~= lease then
     return NO
   end
+  shade_handle(lock, handle, ttl)
   call('SET', lock, handle, 'PX', ttl)
   return YES
 end
@@ -21,7 +27,7 @@ end
 
 -- Whether a handle was released by force, or resumed. The keys at k are the lock, its barred set and its record.
 local function is_spent(k, handle)
-  return is_barred(KEYS[k + 1], handle) or occupant(KEYS[k + 2]) == handle
+  return is_barred(KEYS[k + 1], handle) or content_of(KEYS[k + 2]) == handle
 end
 
 -- Claim: puts a try's value in the place of the handle's, whoever is in line. It replies with the fence and the key's
@@ -29,6 +35,7 @@ end
 function ops.Q(_, k, a)
   local lock, counter = KEYS[k], KEYS[k + 3]
   local value, handle, proposal = unpack(ARGV, a, a + 2)
+  moment() -- read before the key's expiry is, so that the shadow does not outlast the key
   local found, left = occupant(lock), call('PTTL', lock)
   if left <= 0 or is_spent(k, handle) or is_barred(KEYS[k + 1], value) then
     return NO
@@ -36,6 +43,7 @@ function ops.Q(_, k, a)
     return handle_of(found) == handle_of(value) and { 'contested' } or NO
   end
   local fence = draw_fence(counter, proposal, call('SET', counter, proposal, 'GET')) or error(CLOCKS, 0)
+  shade(lock, value, left)
   call('SET', lock, value, 'KEEPTTL')
   return { 'claimed', fence, left }
 end
@@ -43,16 +51,18 @@ end
 -- Restore: undoes a claim. If nobody may have the key by the handle any more, the key is freed.
 function ops.B(line, k, a)
   local lock, barred, value, handle = KEYS[k], KEYS[k + 1], ARGV[a], ARGV[a + 1]
-  local found = occupant(lock)
+  moment() -- as in a claim
+  local found, shadow = occupant(lock), Shadow.own(lock, value)
   if found ~= value then
     -- The claim may be yet to come, and would keep the key from the handle for as long as that lasts.
     if found == handle or handle_of(found) == handle_of(value) then
       bar(barred, value, digits(longest_life_of(handle)))
     end
     return NO
-  elseif is_spent(k, handle) or is_barred(barred, value) then
-    remove(line, lock, value, '')
+  elseif is_spent(k, handle) or is_barred(barred, value) or shadow and shadow.by_client == NO_REPRIEVE then
+    remove(line, lock, value, '') -- a try that has had its reprieve has outlasted the handle
   else
+    shade_handle(lock, handle, call('PTTL', lock))
     call('SET', lock, handle, 'KEEPTTL')
   end
   return YES
@@ -63,9 +73,7 @@ end
 function ops.U(line, k, a)
   try('SET', KEYS[k + 1], ARGV[a], 'PX', ARGV[a + 1])
   remove(line, KEYS[k], ARGV[a], '')
-  if occupant(KEYS[k]) == ARGV[a + 2] then -- the winner, whose crash should not cost the key all the handle's time
-    shorten(KEYS[k], ARGV[a + 3])
-  end
+  shorten(KEYS[k], ARGV[a + 2], ARGV[a + 3] + 0) -- the winner, whose crash should not cost the key all the handle's time
   return YES
 end
 

@@ -8,6 +8,11 @@ local KEYS, ARGV, try = KEYS, ARGV, redis.pcall -- locals are faster
 
 local DAY = 86400000000 -- in microseconds, as fences are
 
+-- batch.lua describes these.
+local ERRAND, WATCHED, WALL = string.match(ARGV[2], '^([^ ]+) (%d+) (%d+)')
+WATCHED, WALL = WATCHED + 0, WALL + 0
+local SHADOWS = KEYS[WATCHED + 1]
+
 -- Whether any lock of this batch may have a line, or a release or a renewal may be of a barred value.
 local contended
 

@@ -5,10 +5,6 @@
 local USUAL_PLACE = 1200 -- in milliseconds, as in waitq; a client with many waiters polls less often, and takes longer places
 local LONGEST_PLACE = 30000 -- in milliseconds; a place that claims more was taken by another clock
 
-local function has_clock()
-  return clock ~= nil or (pcall(now))
-end
-
 local function new_place(ticket, millis, mode)
   return ticket .. string.format('%013.0f', now() + millis) .. mode
 end

@@ -27,7 +27,7 @@ local CLOCKS = 'CLOCKS its clock is more than a day behind this machine\'s'
 -- place would be wrong whenever it is this server's clock that is off: after a loss of data, the fence would fall.
 local function draw_fence(counter, proposal, text)
   local fence, last = tonumber(proposal), text and counter_value(counter, text) or 0
-  if fence > last + DAY and pcall(now) and clock * 1000 >= YEAR_2026 and fence > clock * 1000 + DAY then
+  if fence > last + DAY and has_clock() and clock * 1000 >= YEAR_2026 and fence > clock * 1000 + DAY then
     if text then
       call('SET', counter, text)
     else
@@ -43,18 +43,20 @@ end
 
 -- Whether a value was released by force. It stays in the lock key until its holder has let go, or cannot be valid.
 local BARRED = { 'barred' }
-local function is_barred(barred, value)
-  return call('SISMEMBER', barred, value) == 1
+local function is_barred(barred, value, is_known_empty)
+  return not is_known_empty and call('SISMEMBER', barred, value) == 1 or call('HGET', SHADOWS, value .. barred) ~= false
 end
 
 -- Renew.
 function ops.N(_, k, a)
-  if contended and is_barred(KEYS[k + 1], ARGV[a]) then
+  local lock, barred, value = KEYS[k], KEYS[k + 1], ARGV[a]
+  if is_barred(barred, value, not contended) then
     return BARRED
-  elseif occupant(KEYS[k]) ~= ARGV[a] then
+  elseif occupant(lock) ~= value then
     return NO
   end
-  prolong(KEYS[k], ARGV[a + 1])
+  moment() -- read before the key's expiry is, so that the shadow does not outlast the key
+  shade(lock, value, prolong(lock, ARGV[a + 1]))
   return YES
 end
 

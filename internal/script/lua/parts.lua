@@ -23,7 +23,7 @@ end
 
 function parts.identify()
   define_up_to(THE_REST)
-  local ok, identity = pcall(ops.identify, IDENTIFY == '2')
+  local ok, identity = pcall(ops.identify, ERRAND == 'announce')
   if not ok then
     return { 'error', identity }
   elseif identity[4] == 'slave' or identity[4] == 'replica' then
@@ -58,6 +58,12 @@ function parts.yield_to_line(i, k, a, keys, args)
   return yields
 end
 
+-- The reply to an acquire that has set the lock key and could not add its shadow, or false if it may go on.
+function parts.meet_shadow(i, k, a, keys, reply)
+  define_up_to(WAITING)
+  return guarded(i, k, keys, take_or_refuse, KEYS[k], KEYS[k + 2], ARGV[a], ARGV[a + 1], reply)
+end
+
 local function fence_or_free(lock, counter, proposal, text)
   if type(text) == 'table' then
     error(text.err .. ' (SET)', 0)
@@ -65,6 +71,7 @@ local function fence_or_free(lock, counter, proposal, text)
   local fence = draw_fence(counter, proposal, text)
   if not fence then
     call('DEL', lock)
+    call('HDEL', SHADOWS, lock)
     error(CLOCKS, 0)
   end
   return fence
@@ -75,13 +82,14 @@ function parts.correct_fence(i, k, a, keys, text)
   return guarded(i, k, keys, fence_or_free, KEYS[k], KEYS[k + 1], ARGV[a + 2], text)
 end
 
--- Takes back the yes of releases whose shared DEL has failed, or has had a key twice. Their keys are from first to
+-- Takes back the yes of releases whose shared DEL or HDEL has failed, or has had a key twice. Their keys are from first to
 -- last, and their positions in the batch are those plus the offset.
-function parts.correct_releases(replies, offset, first, last, deleted)
+function parts.correct_releases(replies, offset, first, last, deleted, unshaded)
   local seen = {}
+  local failure = type(deleted) == 'table' and deleted.err .. ' (DEL)' or type(unshaded) == 'table' and unshaded.err .. ' (HDEL)'
   for k = first, last do
-    if type(deleted) == 'table' then
-      replies[k + offset] = parts.failure(deleted.err .. ' (DEL)', k + offset, k, 49)
+    if failure then
+      replies[k + offset] = parts.failure(failure, k + offset, k, 49)
     elseif seen[KEYS[k]] then
       replies[k + offset] = NO
     end
@@ -90,17 +98,24 @@ function parts.correct_releases(replies, offset, first, last, deleted)
 end
 
 -- A barred value is removed too, but the reply says what a renewal would: it was lost.
-local function wake_and_confirm(line, barred, value, ticket, reply)
-  if reply == YES then
+local function finish_release(line, lock, barred, value, ticket, is_removed)
+  if is_removed then
     wake_line(line, ticket)
+  else
+    is_removed = remove(line, lock, value, ticket)
   end
-  return is_barred(barred, value) and BARRED or reply
+  return is_barred(barred, value) and BARRED or is_removed and YES or NO
 end
 
--- The reply to the release of a mutex in a contended batch.
-function parts.follow_release(i, k, a, keys, args, reply, barred)
+-- The reply to the release of a mutex that is in a contended batch, or has not found its value in the lock key.
+function parts.finish_release(i, k, a, keys, args, reply, barred)
   define_up_to(WAITING)
-  return guarded(i, k, keys, wake_and_confirm, KEYS[i], barred, ARGV[a], args > 49 and ARGV[a + 1] or '', reply)
+  return guarded(i, k, keys, finish_release, KEYS[i], KEYS[k], barred, ARGV[a], args > 49 and ARGV[a + 1] or '', reply == YES)
+end
+
+function parts.sweep()
+  define_up_to(THE_REST)
+  return guarded(0, 1, 49, ops.sweep)
 end
 
 function parts.finish()

@@ -14,8 +14,8 @@ end
 local OFFERS = 4 -- free permits for each caller, so that those of different clients seldom choose the same
 
 -- Deals free permits to lists, as long as there are any. Each starts with 0 if it may lack some that its caller could have.
-local function deal(lists, holders, mode, start)
-  local permits, room, dealt = capacity_of(mode), room_among(holders, mode), 0
+local function deal(lists, lock, holders, mode, start)
+  local permits, room, dealt = capacity_of(mode), room_among(lock, holders, mode), 0
   for i = start + 1, start + permits do
     if dealt >= math.min(room, OFFERS * #lists) then
       break
@@ -32,11 +32,11 @@ end
 -- Returns a list that will have some free permits once the batch has run. No two lists of a batch have the same one,
 -- so a crowd's next tries do not collide, and those for whom none is left go into the line.
 local lists_by_key = {}
-local function free_permits(holders, mode, start)
+local function free_permits(lock, holders, mode, start)
   local lists = lists_by_key[holders] or {}
   if #lists == 0 then
     lists_by_key[holders], afterwards = lists, afterwards or {}
-    afterwards[holders] = function() deal(lists, holders, mode, start) end
+    afterwards[holders] = function() deal(lists, lock, holders, mode, start) end
   end
   lists[#lists + 1] = { 0 }
   return lists[#lists]

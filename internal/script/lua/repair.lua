@@ -7,22 +7,12 @@ local function raise(counter, fence)
   end
 end
 
+-- Older releases look for a bar in the set alone.
 local function bar(barred, value, ttl)
+  Shadow.write(value .. barred, moment() + ttl, WALL + ttl, 'bar', '')
   call('SADD', barred, value)
   prolong(barred, ttl)
   contended = true -- for a release later in this batch
-end
-
--- Deletes the lock key if it has this value, and reports whether it did.
-local function remove(line, lock, value, ticket)
-  if occupant(lock) ~= value then
-    return false
-  end
-  call('DEL', lock)
-  if contended then
-    wake_line(line, ticket)
-  end
-  return true
 end
 
 -- Write back: raises the counter, only while the lock key has the attempt's token.
@@ -38,20 +28,14 @@ end
 function ops.P(_, k, a)
   local lock, counter, barred = unpack(KEYS, k, k + 2)
   local value, ttl, fence = unpack(ARGV, a, a + 2)
-  if is_barred(barred, value) or occupant(lock) then
+  local found = is_barred(barred, value) or occupant(lock)
+  if found and not (found == GONE and Shadow.own(lock, value)) then
     return NO
   end
   raise(counter, fence)
+  shade(lock, value, ttl)
   call('SET', lock, value, 'PX', ttl)
   return YES
-end
-
--- Leaves a key so many milliseconds at most.
-local function shorten(key, most)
-  local left = call('PTTL', key)
-  if left == -1 or left > tonumber(most) then
-    call('PEXPIRE', key, most)
-  end
 end
 
 -- Lapse: the release of a lock whose least hold has yet to pass. It wakes nobody. It may come from a lease that
@@ -61,11 +45,8 @@ function ops.X(line, k, a)
   if is_barred(KEYS[k + 1], value) then
     remove(line, lock, value, ARGV[a + 1])
     return BARRED
-  elseif occupant(lock) ~= value then
-    return NO
   end
-  shorten(lock, ARGV[a + 2])
-  return YES
+  return shorten(lock, value, ARGV[a + 2] + 0) and YES or NO
 end
 
 local STILL_HELD = { 'held' }
@@ -76,11 +57,10 @@ local STILL_HELD = { 'held' }
 function ops.F(line, k, a)
   local lock, value = KEYS[k], ARGV[a]
   bar(KEYS[k + 1], value, ARGV[a + 2])
-  local found = occupant(lock)
-  if found == value then
-    shorten(lock, ARGV[a + 1])
+  local has_key, shadow = shorten(lock, value, ARGV[a + 1] + 0)
+  if has_key or shadow then
     return STILL_HELD
-  elseif not found then
+  elseif not occupant(lock) then
     wake_line(line, '')
   end
   return YES
@@ -91,11 +71,15 @@ function ops.f(line, k, a)
   local holder = holder_at(k, a)
   bar(KEYS[k + 2], holder.value, ARGV[a + 4])
   local expiry, latest = expiry_of(holder), now() + holder.ttl
-  if not expiry then
+  if not expiry and corrected_occupant(holder.lock, holder.holders) == GONE then
+    -- Its shadow stands for all the holders, and is the last one's to cut.
+    shorten(holder.lock, holder.value, holder.ttl + 0)
+    return Shadow.read(holder.lock).mode == holder.mode and STILL_HELD or YES
+  elseif not expiry then
     wake_line(line, '', holder.lock, holder.holders)
     return YES
   elseif expiry > latest then
-    set_expiry(holder, latest)
+    move_expiry(holder.holders, holder.member, latest, WALL + holder.ttl)
     follow_last_holder(holder.lock, holder.holders, holder.placeholder)
   end
   return STILL_HELD

@@ -15,7 +15,7 @@ end
 local function is_open(holder)
   local found = corrected_occupant(holder.lock, holder.holders)
   if found == holder.placeholder then
-    drop_expired_holders(holder.holders)
+    drop_expired_holders(holder.lock, holder.holders, found)
     return true
   elseif not found then
     -- Holders whose placeholder has vanished may have overlapped a writer: they must learn of the loss.
@@ -30,21 +30,14 @@ local function permit_taken_until(holder)
   return holder.mark and call('ZSCORE', holder.holders, holder.mark)
 end
 
-local function set_expiry(holder, expiry)
-  if holder.mark then
-    call('ZADD', holder.holders, expiry, holder.member, expiry, holder.mark)
-  else
-    call('ZADD', holder.holders, expiry, holder.member)
-  end
-end
-
 -- A late acquire or repair may find its reader there already, with a later expiry that a lease relies on.
 local function latest_of(holder, expiry)
   return holder.mark and expiry or math.max(expiry, tonumber(call('ZSCORE', holder.holders, holder.member) or 0))
 end
 
 local function add_holder(holder, expiry)
-  set_expiry(holder, expiry)
+  Shadow.write(field_of(holder.holders, holder.member), expiry, WALL + expiry - now(), holder.mode, holder.value)
+  set_expiry(holder.holders, holder.member, expiry)
   if expiry > (followed[holder.lock] or 0) then
     follow_last_holder(holder.lock, holder.holders, holder.placeholder)
   end
@@ -55,9 +48,23 @@ local function expiry_of(holder)
   return is_open(holder) and tonumber(call('ZSCORE', holder.holders, holder.member) or '')
 end
 
+-- Takes a holder out of a lock whose placeholder has been deleted or overwritten, so that its shadow goes with the last of them.
+local function remove_lost_holder(line, holder, ticket)
+  local shadow = Shadow.read(holder.lock)
+  if shadow and shadow.mode == holder.mode and call('ZSCORE', holder.holders, holder.member) then
+    call('ZREM', holder.holders, holder.member, holder.mark or holder.member)
+    shade_holders(holder.lock, holder.holders, holder.placeholder, last_holder(holder.holders))
+    if contended then
+      wake_line(line, ticket, holder.lock, holder.holders)
+    end
+  end
+end
+
 local function remove_holder(line, holder, ticket)
   local expiry = expiry_of(holder)
+  call('HDEL', SHADOWS, field_of(holder.holders, holder.member))
   if not expiry then
+    remove_lost_holder(line, holder, ticket)
     return false
   end
   call('ZREM', holder.holders, holder.member, holder.mark or holder.member)
@@ -76,11 +83,11 @@ function ops.a(line, k, a)
     return refuse(lock, holders)
   end
   local taken = permit_taken_until(holder)
-  local room = (taken or contended) and room_among(holders, mode)
+  local room = (taken or contended) and room_among(lock, holders, mode)
   if room and (room < 1 or must_yield(line, ticket, mode, room, lock, holders)) then
     return refusal(ttl_of_those_until(holders, taken))
   elseif taken then
-    return refusal(ttl_of_those_until(holders, taken), free_permits(holders, mode, holder.permit))
+    return refusal(ttl_of_those_until(holders, taken), free_permits(lock, holders, mode, holder.permit))
   end
   add_holder(holder, latest_of(holder, expiry))
   -- A waiter that had both a permit and a place would keep a second permit from the next.

@@ -1,17 +1,19 @@
 -- What happens when someone finds a lock taken. Expiries are times on a server's clock, so they go wrong when that
 -- clock is set, or when a key moves to a server with another. They are corrected here.
 
-local correct_holders, drop_expired_holders, longest_ttl_of -- of expiry.lua, which finding a placeholder defines
+local recover_holders, correct_holders, drop_expired_holders, longest_ttl_of -- of expiry.lua, which finding a placeholder defines
 
--- The TTL that a lock value states, or nil if the value is another library's.
-local function ttl_in(value)
-  return tonumber(string.match(value, '^redlock:[^:]*:([1-9]%d*):') or '')
-end
-
--- The longest that the key of one of this library's values may have left. See Token in value.go.
-local function longest_life_of(value)
-  local ttl = ttl_in(value)
-  return ttl and math.max(ttl, tonumber(string.match(value, '^redlock:[^:]*%.m(%d+)') or 0))
+-- Leaves the key and the shadow of a value so many milliseconds at most, and reports whether it has either.
+local function shorten(lock, value, most)
+  local has_key, shadow = occupant(lock) == value, Shadow.own(lock, value)
+  local left = has_key and call('PTTL', lock) or 0
+  if left == -1 or left > most then
+    call('PEXPIRE', lock, digits(most))
+  end
+  if shadow then
+    Shadow.cut(lock, shadow, most)
+  end
+  return has_key, shadow
 end
 
 local function is_placeholder(found)
@@ -19,22 +21,40 @@ local function is_placeholder(found)
     and tonumber(string.sub(found, #stem + 9)) ~= nil
 end
 
--- Returns what the lock key contains, once no holder has more left than its value allows, and none has less
+-- Returns the lock's occupant, once no holder has more left than its value allows, and none has less
 -- than it had before a move.
 local corrected = {}
 local function corrected_occupant(lock, holders)
   local found = occupant(lock)
+  if found == GONE or is_placeholder(found) then
+    define_up_to(SHARING)
+    found = recover_holders(lock, holders, found)
+  end
   if type(found) == 'string' and not corrected[lock] then
     local longest = longest_life_of(found)
     if is_placeholder(found) then
-      define_up_to(SHARING)
       correct_holders(lock, holders, found)
     elseif longest and call('PTTL', lock) > longest then
-      call('PEXPIRE', lock, digits(longest))
+      shorten(lock, found, longest)
     end
     corrected[lock] = true
   end
   return found
+end
+
+-- Deletes a writer's key and its shadow, and reports whether it had the key.
+function remove(line, lock, value, ticket)
+  local has_key, shadow = occupant(lock) == value, Shadow.own(lock, value)
+  if has_key then
+    call('DEL', lock)
+  end
+  if shadow then
+    call('HDEL', SHADOWS, lock)
+  end
+  if contended and (has_key or shadow and not content_of(lock)) then
+    wake_line(line, ticket)
+  end
+  return has_key
 end
 
 -- The reply that refuses an acquire. It tells a holder's TTL if that is above the client's MaxTTL: the client's
@@ -55,5 +75,19 @@ function refuse(lock, holders)
   end
   longest_ttls[lock] = longest_ttls[lock] or longest_ttl_of(call('ZRANGE', holders, 0, -1))
   return refusal(longest_ttls[lock])
+end
+
+
+-- Goes on with an acquire that has set the lock key, and has had this reply when it tried to add its shadow.
+function take_or_refuse(lock, holders, value, ttl, reply)
+  call('DEL', lock)
+  if type(reply) == 'table' then
+    error(reply.err .. ' (HSETNX)', 0)
+  elseif corrected_occupant(lock, holders) then
+    return refuse(lock, holders)
+  end
+  shade(lock, value, ttl)
+  call('SET', lock, value, 'PX', ttl)
+  return false
 end
 

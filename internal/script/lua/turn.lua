@@ -9,8 +9,8 @@ local function capacity_of(mode)
 end
 
 -- How many more holders of this mode a lock could take, if it has that mode's placeholder.
-local function room_among(holders, mode)
-  drop_expired_holders(holders)
+local function room_among(lock, holders, mode)
+  drop_expired_holders(lock, holders, stem .. mode)
   return mode == READERS and math.huge or capacity_of(mode) - math.floor(call('ZCARD', holders) / 2)
 end
 
@@ -20,7 +20,7 @@ local function room_in(lock, holders, mode)
   if not found then
     return capacity_of(mode)
   end
-  return mode ~= '' and found == stem .. mode and room_among(holders, mode) or 0
+  return mode ~= '' and found == stem .. mode and room_among(lock, holders, mode) or 0
 end
 
 -- Wakes the readers that follow the first in line, and returns the ticket that follows them. They need their places

@@ -81,7 +81,7 @@ func (r *tour) hold(ctx context.Context, key string, lock *redlock.Lock) error {
 	everywhere := func() bool { return r.copies(key) == len(r.urls) }
 	return inTurn(
 		func() error { return r.until(key+" is taken", everywhere) },
-		func() error { return r.servers[0].Admin.Del(ctx, aclPrefix+key).Err() },
+		func() error { return r.servers[0].Admin.FlushAll(ctx).Err() },
 		func() error { return lease.Extend(ctx) },
 		func() error { return r.until(key+" is repaired", everywhere) },
 		lease.Release,

@@ -25,7 +25,7 @@ func wantRemedy(t *testing.T, health redlock.Health, words string) {
 	}
 }
 
-func TestCheckFindsAFlushOrAnEviction(t *testing.T) {
+func TestCheckFindsAFlushThatNoQuarantineCovers(t *testing.T) {
 	t.Parallel()
 	b := testbed.NewOf(t, 1, syncsEveryWrite)
 	client, server := b.Client(), b.Servers[0]
@@ -41,14 +41,6 @@ func TestCheckFindsAFlushOrAnEviction(t *testing.T) {
 		rig.RunOn(t, b.Servers, command...)
 		wantUntilReset(fmt.Sprint("warning: has run ", command[0]))
 	}
-
-	for _, command := range [][]any{
-		{"CONFIG", "SET", "maxmemory-policy", "allkeys-lru"}, {"CONFIG", "SET", "maxmemory", 1}, {"PING"},
-		{"CONFIG", "SET", "maxmemory", 0}, {"CONFIG", "SET", "maxmemory-policy", "noeviction"},
-	} {
-		rig.RunOn(t, b.Servers, command...)
-	}
-	wantUntilReset("warning: has evicted keys")
 
 	rig.WantMention(t, server.Admin.Do(t.Context(), "FLUSHDB", "PLEASE").Err(), "syntax")
 	rig.RunOn(t, b.Servers, "ACL", "SETUSER", "default", "-flushall")
@@ -170,7 +162,7 @@ func TestCheckReadsEveryShard(t *testing.T) {
 	set("SET", script.MaxTTLKey(aclPrefix, 12345), 120000)
 
 	health := mustCheck(t, client)
-	wantFindings(t, health, cluster.Masters[0].Addr, "warning: FLUSHALL")
+	wantFindings(t, health, cluster.Masters[0].Addr, "warning: was found flushed")
 	wantFindings(t, health, cluster.Masters[1].Addr, "critical: "+future)
 	wantFindings(t, health, cluster.Masters[2].Addr, "critical: "+damaged)
 	wantFindings(t, health, "", "critical: MaxTTL of 2m0s", "warning: one more failure")

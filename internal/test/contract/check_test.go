@@ -75,7 +75,7 @@ func TestCheckFromQuarantineThroughHealthToOutage(t *testing.T) {
 			t.Errorf("node %d = %+v; want a healthy master", i, node)
 		}
 		for _, key := range b.Servers[i].Admin.Keys(t.Context(), "*").Val() {
-			if !strings.HasSuffix(key, "}fence") {
+			if !strings.HasSuffix(key, "}fence") && (key != shadowsKey || b.Servers[i].Admin.HLen(t.Context(), key).Val() != 1) {
 				t.Errorf("Check left the key %q", key)
 			}
 		}
@@ -158,23 +158,23 @@ func TestCheckWeighsPersistenceAgainstQuarantine(t *testing.T) {
 	}
 }
 
-func TestCheckWarnsOfEvictionAndTheHolderLearnsOfIt(t *testing.T) {
+func TestCheckWarnsOfAPolicyThatEvictsAnyKey(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
 	b := testbed.NewOf(t, 3, syncsEveryWrite)
 	addrs := rig.Addrs(b.Servers)
-	rig.RunOn(t, b.Servers[:2], "CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+	rig.RunOn(t, b.Servers[:1], "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+	rig.RunOn(t, b.Servers[1:2], "CONFIG", "SET", "maxmemory-policy", "volatile-lru")
 	wantFindings(t, checkNodes(t, addrs, testbed.Options()...), addrs[0], "warning: as soon as maxmemory is set")
-	rig.RunOn(t, b.Servers[:2], "CONFIG", "SET", "maxmemory", "8mb")
+	rig.RunOn(t, b.Servers, "CONFIG", "SET", "maxmemory", "80mb")
 	health := checkNodes(t, addrs, testbed.Options()...)
-	wantFindings(t, health, addrs[0], "critical: volatile-lru can evict")
+	wantFindings(t, health, addrs[0], "critical: allkeys-lru can evict a lock")
+	wantRemedy(t, health, "dedicated server")
+	wantFindings(t, health, addrs[1])
 	wantFindings(t, health, addrs[2])
 
-	lease := testbed.Acquire(t, b.Client().Mutex("k"))
-	b.WaitCopies("k", 3)
-	rig.RunOn(t, b.Servers[:2], "SETRANGE", "cache entry", 8<<20, "x")
-	b.WaitCopies("k", 1)
-	rig.WantError(t, lease.Extend(t.Context()), redlock.ErrLost)
+	waitOutQuarantine(b)
+	wantFindings(t, checkNodes(t, addrs, quarantineOptions()...), addrs[0], "warning: starts a quarantine each time")
 }
 
 func TestCheckMeasuresLatencyAndClocks(t *testing.T) {

@@ -113,7 +113,7 @@ func TestClientsAbsurdClockDoesNotReachTheCounters(t *testing.T) {
 				t.Fatalf("on %d nodes, a clock that is %v ahead has led to the fence %d", nodes, offset, fence)
 			}
 			rig.Must(t, client.Close())
-			rig.RunOn(t, bed.Servers, "DEL", "k")
+			forget(t, bed.Servers, "k")
 		}
 	}
 }

@@ -48,8 +48,8 @@ func TestOnlyAMasterOfRedisOrValkeyVotes(t *testing.T) {
 			}
 		}
 	}
-	if written := server.Admin.Keys(t.Context(), "*").Val(); len(written) > 0 {
-		t.Errorf("a server that may not vote was given %q", written)
+	if written := server.Admin.Keys(t.Context(), "*").Val(); !slices.Equal(written, []string{shadowsKey}) || server.Admin.HLen(t.Context(), shadowsKey).Val() != 1 {
+		t.Errorf("a server that may not vote was given %q; want the marker alone", written)
 	}
 
 	for _, fit := range []string{"valkey", "redis"} {

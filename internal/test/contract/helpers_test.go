@@ -21,6 +21,8 @@ const (
 	shortTTL = 2 * time.Second
 	// shortQuarantine is the uptime at which a node votes for a client with quarantineOptions.
 	shortQuarantine = shortTTL + time.Second
+	// shadowsKey is that of a server that is no shard, with no prefix.
+	shadowsKey = "~redlock~{1bz}shadows"
 )
 
 // quarantineOptions puts before opts the shortest quarantine that tests can rely on.
@@ -59,6 +61,13 @@ func waitOutQuarantine(b *testbed.Bed) {
 	for _, s := range b.Servers {
 		rig.Must(b.T, s.WaitUptime(shortQuarantine))
 	}
+}
+
+// forget takes a writer's key from servers with its shadow, as a loss of data would. A DEL alone leaves rivals out.
+func forget(t *testing.T, servers []*rig.Server, key string) {
+	t.Helper()
+	rig.RunOn(t, servers, "DEL", key)
+	rig.RunOn(t, servers, "HDEL", shadowsKey, key)
 }
 
 func doNothing(context.Context) error { return nil }
@@ -132,7 +141,7 @@ func lockConnection(t *testing.T, s *rig.Server) string {
 	t.Helper()
 	var ids []string
 	for line := range strings.Lines(s.Admin.ClientList(t.Context()).Val()) {
-		if strings.Contains(line, " cmd=eval") {
+		if strings.Contains(line, " cmd=eval") || strings.Contains(line, " cmd=hget") {
 			ids = append(ids, strings.Fields(line)[0])
 		}
 	}

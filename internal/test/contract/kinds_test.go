@@ -96,9 +96,8 @@ func TestEveryKindLearnsThatItsKeyWasTaken(t *testing.T) {
 	t.Parallel()
 	forKinds(t, kindsBesideMutex, 3, func(t *testing.T, bed *testbed.Bed, kind lockKind) {
 		lease := holdEverywhere(bed, kind.lock(bed.Client(), redlock.WithTTL(2*shortTTL)))
+		// As when a client of another library has come and gone. The lease must not carry on as if it had not.
 		rig.RunOn(t, bed.Servers[:2], "DEL", "k")
-		// The rival has come and gone, and the lease must not carry on as if it had not.
-		rig.Must(t, kind.rival(bed.Client()).Do(rig.Context(t), doNothing))
 
 		cause := waitEnded(t, lease)
 		rig.WantError(t, cause, redlock.ErrLost)
@@ -133,7 +132,7 @@ func TestEveryKindExpiresWithoutATrace(t *testing.T) {
 		for _, limit := range []redlock.LockOption{redlock.WithoutRenewal(), redlock.WithMaxHold(shortTTL / 4)} {
 			lease := testbed.Acquire(t, kind.lock(bed.Client(), redlock.WithTTL(shortTTL/4), limit))
 			rig.WantError(t, waitEnded(t, lease), redlock.ErrLost)
-			waitOnlyCounters(bed)
+			waitAllSwept(bed)
 		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -38,7 +39,7 @@ func wantKeys(t *testing.T, node *redis.Client, want ...string) {
 func TestStoredFormatOfReadersAndPermits(t *testing.T) {
 	t.Parallel()
 	const lock, holders = "Lock:account:42", "Lock:~redlock~{ia5}holders:account:42"
-	const value = `redlock:[\w-]{22}\.t\w{8}:60000:req:9`
+	const shadows, value = "Lock:~redlock~{1bz}shadows", `redlock:[\w-]{22}\.t\w{8}:60000:req:9`
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	node := bed.Servers[0].Admin
 	client := bed.Client(redlock.WithPrefix("Lock:"), redlock.WithTTL(time.Minute), redlock.WithLabel("req:9"))
@@ -55,7 +56,10 @@ func TestStoredFormatOfReadersAndPermits(t *testing.T) {
 		leases := takePermits(t, c.lock, 2)
 		latest := time.Now().Add(time.Minute).UnixMilli()
 
-		wantKeys(t, node, lock, holders)
+		wantKeys(t, node, lock, shadows, holders)
+		mode, fields := strings.TrimPrefix(c.sign, "Lock:~redlock~"), node.HGetAll(t.Context(), shadows).Val()
+		wantPattern(t, fields[lock], `\d{13} \d{13} `+mode+" "+value)
+		wantPattern(t, fields[holders], `\d{13} \d{13} set `+lock)
 		rig.WantValue(t, bed.Servers, lock, c.sign)
 		members := slices.Sorted(slices.Values(node.ZRange(t.Context(), holders, 0, -1).Val()))
 		if len(members) != len(c.members) {
@@ -63,13 +67,19 @@ func TestStoredFormatOfReadersAndPermits(t *testing.T) {
 		}
 		for i, member := range members {
 			wantPattern(t, member, c.members[i])
+			if _, own, isHolder := strings.Cut(member, ":"); isHolder {
+				wantPattern(t, fields[own+holders], `\d{13} \d{13} `+mode+" "+regexp.QuoteMeta(own))
+			}
 			if expiry := int64(node.ZScore(t.Context(), holders, member).Val()); expiry < earliest || expiry > latest {
 				t.Errorf("score of %q = %d; want its expiry, from %d to %d", member, expiry, earliest, latest)
 			}
 		}
-		for _, key := range []string{lock, holders} {
-			if left := node.PTTL(t.Context(), key).Val(); left < rig.Timeout || left > time.Minute {
-				t.Errorf("%s has %v to live; want nearly a minute", key, left)
+		if left := node.PTTL(t.Context(), lock).Val(); left < rig.Timeout || left > time.Minute {
+			t.Errorf("the lock has %v to live; want nearly a minute", left)
+		}
+		for _, key := range []string{shadows, holders} {
+			if left := node.PTTL(t.Context(), key).Val(); left != -1 {
+				t.Errorf("%s expires in %v", key, left)
 			}
 		}
 

@@ -22,21 +22,20 @@ func TestStoredFormat(t *testing.T) {
 	t.Parallel()
 	bed := testbed.NewOf(t, 1, rig.Config{})
 	node := bed.Servers[0].Admin
-	for _, c := range []struct{ prefix, key, lock, counter string }{
-		{"", "account:42", "account:42", "~redlock~{534}fence"},
-		{"Lock:", "account:42", "Lock:account:42", "Lock:~redlock~{ia5}fence"},
-		{"", "{user:7}:cart", "{user:7}:cart", "~redlock~{3au}fence"},
-		{"", "{user:7}:orders", "{user:7}:orders", "~redlock~{3au}fence"},
-		{"", "a{}b}", "a{}b}", "~redlock~{caj}fence"},
-		{"{app}", "account:42", "{app}account:42", "{app}~redlock~{a4x}fence"},
+	for _, c := range []struct{ prefix, key, lock, counter, shadows string }{
+		{"", "account:42", "account:42", "~redlock~{534}fence", shadowsKey},
+		{"Lock:", "account:42", "Lock:account:42", "Lock:~redlock~{ia5}fence", "Lock:~redlock~{1bz}shadows"},
+		{"", "{user:7}:cart", "{user:7}:cart", "~redlock~{3au}fence", shadowsKey},
+		{"", "{user:7}:orders", "{user:7}:orders", "~redlock~{3au}fence", shadowsKey},
+		{"", "a{}b}", "a{}b}", "~redlock~{caj}fence", shadowsKey},
+		{"{app}", "account:42", "{app}account:42", "{app}~redlock~{a4x}fence", "{app}~redlock~{1bz}shadows"},
 	} {
 		rig.RunOn(t, bed.Servers, "FLUSHALL")
 		client := bed.Client(redlock.WithPrefix(c.prefix))
 		lease := testbed.Acquire(t, client.Mutex(c.key, redlock.WithTTL(time.Minute+999*time.Microsecond), redlock.WithLabel("req:9")))
 
-		if keys := node.Keys(t.Context(), "*").Val(); len(keys) != 2 || !slices.Contains(keys, c.lock) || !slices.Contains(keys, c.counter) {
-			t.Fatalf("keys = %q; want %q and %q", keys, c.lock, c.counter)
-		}
+		wantKeys(t, node, slices.Sorted(slices.Values([]string{c.lock, c.counter, c.shadows}))...)
+		wantPattern(t, node.HGet(t.Context(), c.shadows, c.lock).Val(), `\d{13} \d{13}  `+regexp.QuoteMeta(node.Get(t.Context(), c.lock).Val()))
 		if value := node.Get(t.Context(), c.lock).Val(); !regexp.MustCompile(`^redlock:[\w-]{22}\.t\w{8}:60000:req:9$`).MatchString(value) {
 			t.Errorf("lock value = %q", value)
 		}
@@ -54,6 +53,17 @@ func TestStoredFormat(t *testing.T) {
 			t.Errorf("the counter expires in %v", left)
 		}
 	}
+}
+
+func TestStoredFormatOfTheMarkerAndOfABar(t *testing.T) {
+	t.Parallel()
+	bed := newOldBed(t, 1, time.Hour)
+	node, client := bed.Servers[0].Admin, testbed.Open(t, rig.Addrs(bed.Servers))
+	lease := testbed.Acquire(t, client.Mutex("k"))
+	wantPattern(t, node.HGet(t.Context(), shadowsKey, "~redlock~").Val(), `[0-9a-f]{40}:0/\d+\.\d+ \d{13} none`)
+	value := node.Get(t.Context(), "k").Val()
+	revoke(t, client, "k", lease)
+	wantPattern(t, node.HGet(t.Context(), shadowsKey, value+"~redlock~{k}barred:k").Val(), `\d{13} \d{13} bar `)
 }
 
 func TestDefaultLabelIsHostAndProcess(t *testing.T) {

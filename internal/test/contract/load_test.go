@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -74,10 +75,28 @@ func wantFlatHeap(t *testing.T, steps int, work func()) {
 func waitOnlyCounters(b *testbed.Bed) {
 	b.T.Helper()
 	for _, s := range b.Servers {
-		rig.Eventually(b.T, "only counters are left", func() bool {
-			counters := s.Admin.Keys(b.T.Context(), "~redlock~{*}fence").Val()
-			keys, err := s.Admin.DBSize(b.T.Context()).Result()
-			return err == nil && int(keys) == len(counters)
+		rig.Eventually(b.T, "only counters are left", func() bool { return hasOnlyCounters(b.T, s) })
+	}
+}
+
+// hasOnlyCounters allows for the marker too.
+func hasOnlyCounters(t *testing.T, s *rig.Server) bool {
+	lasting := len(s.Admin.Keys(t.Context(), "~redlock~{*}fence").Val())
+	if slices.Equal(s.Admin.HKeys(t.Context(), shadowsKey).Val(), []string{"~redlock~"}) {
+		lasting++
+	}
+	keys, err := s.Admin.DBSize(t.Context()).Result()
+	return err == nil && int(keys) == lasting
+}
+
+// waitAllSwept is waitOnlyCounters for locks that run out. Their shadows stay until some client uses the servers.
+func waitAllSwept(b *testbed.Bed) {
+	b.T.Helper()
+	bystander := b.Client()
+	for _, s := range b.Servers {
+		rig.Eventually(b.T, "all is swept", func() bool {
+			mustInspect(b.T, bystander, "another key")
+			return hasOnlyCounters(b.T, s)
 		})
 	}
 }

@@ -100,7 +100,7 @@ func TestLosingOneKeyLosesTheLeaseAndStopsRenewingTheRest(t *testing.T) {
 	rig.WantError(t, waitEnded(t, lease), redlock.ErrLost)
 	_, err := redlock.Fence(lease.Context(), "j")
 	rig.WantError(t, err, redlock.ErrLost)
-	waitOnlyCounters(bed)
+	waitAllSwept(bed)
 }
 
 func TestTransfersInOppositeDirectionsNeitherDeadlockNorStall(t *testing.T) {
@@ -166,7 +166,7 @@ func TestMultiMutexChecksItsLowerKeysAfterAWait(t *testing.T) {
 	holder := holdEverywhere(bed, rival.Mutex("k"))
 	next := joinLine(t, client, aroundK)
 	waitPlaces(bed, "k", 1)
-	rig.RunOn(t, bed.Servers, "DEL", "j") // no renewal is due that would notice
+	forget(t, bed.Servers, "j") // no renewal is due that would notice
 	thief := testbed.Acquire(t, rival.Mutex("j"))
 	thiefsFence := mustFence(t, thief, "j")
 

@@ -55,8 +55,8 @@ func TestOpenTakesEveryFormOfAddress(t *testing.T) {
 		client := testbed.Open(t, []string{c.url}, testbed.Options()...)
 		_, err := client.Mutex("k").TryAcquire(t.Context())
 		rig.Must(t, err)
-		if keys, _ := s.Info("Keyspace", fmt.Sprint("db", c.db)); !strings.HasPrefix(keys, "keys=2,") {
-			t.Errorf("%q: database %d has %q; want the lock and its counter", c.url, c.db, keys)
+		if keys, _ := s.Info("Keyspace", fmt.Sprint("db", c.db)); !strings.HasPrefix(keys, "keys=3,") {
+			t.Errorf("%q: database %d has %q; want the lock, its shadow and its counter", c.url, c.db, keys)
 		}
 		connections := func() string { return s.Admin.ClientList(t.Context()).Val() }
 		if list := connections(); strings.Contains(list, "user=app") != (c.user == "app") {

@@ -88,10 +88,9 @@ func TestReadersAndPermitsWithDifferentTTLsDoNotCutEachOtherShort(t *testing.T) 
 			long := testbed.Acquire(t, lock(client))
 			wantLongLife := func(after string) {
 				t.Helper()
-				for _, key := range []string{"k", holdersOfK} {
-					if left := node.PTTL(t.Context(), key).Val(); left < rig.Timeout {
-						t.Fatalf("after the short lease's %s, %s has %v to live", after, key, left)
-					}
+				left, setLeft := node.PTTL(t.Context(), "k").Val(), node.PTTL(t.Context(), holdersOfK).Val()
+				if left < rig.Timeout || setLeft != -1 {
+					t.Fatalf("after the short lease's %s, the key has %v to live, and its set %v", after, left, setLeft)
 				}
 			}
 

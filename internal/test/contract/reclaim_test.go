@@ -73,18 +73,49 @@ func TestLeasesOutliveARestartOfEveryNode(t *testing.T) {
 	}
 }
 
-// The old master may live on, and gives the key to a rival as soon as its own copy has run out.
-func TestALeaseEndsBeforeTheMasterThatItHasLeftFreesItsKey(t *testing.T) {
+func TestLeasesOutliveAFlushOfEveryNode(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	for name, nodes := range map[string]int{"the only one": 1, "all three": 3} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			servers := newOldBed(t, nodes, time.Hour).Servers
+			wantLeasesToGoOn(t, rig.Addrs(servers), []string{"a", "b"}, func() { rig.RunOn(t, servers, "FLUSHALL") })
+		})
+	}
+	t.Run("a cluster", func(t *testing.T) {
+		t.Parallel()
+		cluster := rig.StartCluster(t, rig.Access{})
+		for _, m := range cluster.Masters {
+			rig.Must(t, m.WaitUptime(reclaimTTL+time.Second))
+		}
+		wantLeasesToGoOn(t, []string{cluster.URL()}, keyOnEachShard(t, cluster), func() { rig.RunOn(t, serversOf(cluster), "FLUSHALL") })
+	})
+}
+
+func TestLeasesOutliveAFailoverOfTheOnlyNode(t *testing.T) {
 	rig.Slow(t)
 	t.Parallel()
 	master := rig.StartMember(t, rig.Access{})
-	proxy := rig.StartProxy(t, master.Addr)
-	rig.Must(t, master.WaitUptime(reclaimTTL+time.Second))
+	replica, proxy := rig.StartReplica(t, rig.Access{}, master), rig.StartProxy(t, master.Addr)
+	rig.Must(t, replica.WaitUptime(reclaimTTL+time.Second))
+	rig.RunOn(t, []*rig.Server{replica.Server}, "REPLICAOF", "127.0.0.1", rig.FreePort(t).Number) // so that it lacks the keys
+	wantLeasesToGoOn(t, []string{proxy.Addr}, []string{"a", "b"}, func() {
+		master.Kill()
+		rig.RunOn(t, []*rig.Server{replica.Server}, "REPLICAOF", "NO", "ONE")
+		proxy.Redirect(replica.Server)
+	})
+}
+
+// The two were masters at once, and the old one gives the key to a rival as soon as its own copy has run out.
+func TestALeaseEndsBeforeTheMasterThatItHasLeftFreesItsKey(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	servers := newOldBed(t, 2, time.Hour).Servers
+	proxy := rig.StartProxy(t, servers[0].Addr)
 	lease := testbed.Acquire(t, testbed.Open(t, []string{proxy.Addr}, reclaimOptions...).Mutex("k"))
-	replica := rig.StartReplica(t, rig.Access{}, master) // so young that it is in quarantine for its start too
-	rig.RunOn(t, []*rig.Server{replica.Server}, "REPLICAOF", "NO", "ONE")
-	proxy.Redirect(replica.Server)
-	wantNoOverlap(t, lease, testbed.Open(t, []string{master.Addr}, reclaimOptions...).Mutex("k"))
+	proxy.Redirect(servers[1])
+	wantNoOverlap(t, lease, testbed.Open(t, []string{servers[0].Addr}, reclaimOptions...).Mutex("k"))
 	rig.WantError(t, lease.Err(), redlock.ErrLost)
 }
 

@@ -228,7 +228,7 @@ func TestCrowdOnASemaphoreListsItsPermitsOncePerBatch(t *testing.T) {
 	rig.Must(t, crowd.Wait())
 
 	// Each grant reads the last expiry with ZRANGE, and so does each batch, once, to correct it for
-	// the clock. The rest list the permits.
+	// the clock. Each batch also reads who has expired. The rest list the permits.
 	calls := func(command string) (n int) {
 		stats, err := bed.Servers[0].Info("Commandstats", "cmdstat_"+command)
 		rig.Must(t, err)
@@ -237,7 +237,7 @@ func TestCrowdOnASemaphoreListsItsPermitsOncePerBatch(t *testing.T) {
 		return n
 	}
 	batches := scriptCalls(bed)
-	if listings := calls("zrange") - calls("pexpireat") - batches; listings > batches {
+	if listings := calls("zrange") - calls("persist") - 2*batches; listings > batches {
 		t.Errorf("the permits were listed %d times in %d batches", listings, batches)
 	}
 }

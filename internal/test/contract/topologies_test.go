@@ -196,8 +196,8 @@ func TestSentinelURLTakesADatabaseAndSpareSentinels(t *testing.T) {
 	group := rig.StartGroup(t, rig.Access{})
 	url := "redis+sentinel://" + rig.FreePort(t).Addr() + "/3?master_name=" + rig.GroupName + "&addr=" + group.Sentinel.Addr
 	testbed.Acquire(t, testbed.Open(t, []string{url}, testbed.Options()...).Mutex("k"))
-	if keys, _ := group.Master.Info("Keyspace", "db3"); !strings.HasPrefix(keys, "keys=2,") {
-		t.Fatalf("database 3 has %q; want the lock and its counter", keys)
+	if keys, _ := group.Master.Info("Keyspace", "db3"); !strings.HasPrefix(keys, "keys=3,") {
+		t.Fatalf("database 3 has %q; want the lock, its shadow and its counter", keys)
 	}
 }
 

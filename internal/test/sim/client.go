@@ -57,6 +57,9 @@ func (w *world) openClient(maxTTL, skew time.Duration) *client {
 	c := &client{world: w, id: len(w.opened), maxTTL: maxTTL, quarantines: !w.durable, suspends: w.chance(0.5), pauseEnds: longAgo, troubled: longAgo, leapt: longAgo}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.clock = &clock{epoch: w.epoch, rate: w.rate(w.drift)}
+	if w.clocksAgree {
+		c.clock.rate = 1
+	}
 	c.clock.step(skew - c.clock.skew())
 	w.opened, w.longestTTL = append(w.opened, c), max(w.longestTTL, maxTTL)
 

@@ -25,7 +25,7 @@ func (w *world) replaceClient(end func(*client)) {
 
 func (w *world) stepClientClock() {
 	c := w.clients[w.victim()]
-	if c.suspends {
+	if c.suspends || w.clocksAgree {
 		return
 	}
 	bound := max(w.skew, w.maxTTL/8)

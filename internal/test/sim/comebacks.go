@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/test/sim/simredis"
 )
 
@@ -70,6 +71,7 @@ func (s *comeback) look(c *client, t term) {
 	}
 	s.expect(noLateVote, s.now() <= t.latest, "%v should vote for %v since %v: %v", s.node, c, max(t.latest, 0), err)
 	cause, estimate, _ := strings.Cut(err.Error(), "it votes in about ")
+	estimate, _, _ = strings.Cut(estimate, ";") // a remedy may follow
 	left, _ := time.ParseDuration(estimate)
 	isNear := s.now()+scale(left, 1+3*s.drift) >= t.earliest && s.now()+left < t.latest+1100*ms
 	s.expect(causesNamed, isNear && strings.Contains(cause, ": it "+s.why), "it %s, and votes from %v to %v: %v", s.why, t.earliest, t.latest, err)
@@ -194,7 +196,7 @@ func (s *comeback) replaced() {
 	t := s.startTerm()
 	if s.chance(0.5) {
 		s.rest()
-		clear(s.node.process.Data)
+		delete(s.node.process.Data, script.Note{}.Op(s.prefix, 0, "").Args.Key.Lock)
 		s.look(s.veteran, t)
 	}
 	s.follow(watcher{s.veteran, t}, watcher{second, t}, watcher{nil, t})

@@ -104,11 +104,14 @@ func (c *conn) run(e *exchange) {
 	case e.verb == "hello":
 		e.reply = []any{"server", "redis", "proto", int64(2)}
 		return
+	case e.verb == "hget":
+		e.reply = p.Field(e.read[0], e.read[1])
+		return
 	case e.verb == "evalsha" && !p.hasScript:
 		e.reply, c.identified = errNoScript, 0 // so a note may be lost
 		c.lacks++
 		return
-	case c.forgery != nil && c.forgery.isIdentity == e.meant.Identify:
+	case c.forgery != nil && !e.meant.Sweeps && c.forgery.isIdentity == e.meant.Identify:
 		e.reply, c.forgery = c.forgery.reply, nil
 		return
 	case c.socket.IsClosed():
@@ -118,7 +121,7 @@ func (c *conn) run(e *exchange) {
 		c.identities++
 	}
 	c.node.meet(c.link)
-	p.hasScript, c.scripts, c.operations = !p.dropsScript, c.scripts+1, c.operations+len(e.meant.Ops)
+	p.hasScript, c.scripts, c.operations = !p.dropsScript, c.scripts+oneIf(!e.meant.Sweeps), c.operations+len(e.meant.Ops)
 	c.mix(int64(c.now()) + int64(len(e.Args)))
 	var err error
 	if e.reply, err = c.runScript(&p.Server, e.scriptCall); err != nil {

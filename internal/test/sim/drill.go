@@ -19,6 +19,7 @@ type drill struct {
 	*world
 	server simredis.Server
 	micros int64
+	lead   time.Duration // of the server's clock, on its clients'
 	keys   []script.Key
 	// secondKey is the share of the operations that are not about the first.
 	secondKey float64
@@ -51,6 +52,7 @@ func (w *world) runDrills() {
 		}
 	}
 	newDrill(w).slowScript()
+	newDrill(w).sweepHeap()
 	if len(w.options.Only) > 0 {
 		w.totals.add(kinds, "Calls of a drill", drills*callsPerDrill) // so that such a run ends
 	}
@@ -93,7 +95,9 @@ func (d *drill) newHolder(mode script.Mode, claims string) script.Args {
 // disturb lets time pass, and now and then does what a fault or an operator would.
 func (d *drill) disturb() {
 	r, data, key := d.random, d.server.Data, &d.keys[0]
-	switch r.IntN(60) {
+	switch r.IntN(70) {
+	case 16, 17, 18, 19, 20, 21, 22, 23, 24, 25:
+		d.forget(key)
 	case 0:
 		d.micros -= pick(r, time.Hour, r.between(0, drillTrust), ms).Microseconds()
 	case 1:
@@ -103,7 +107,7 @@ func (d *drill) disturb() {
 	case 2:
 		delete(data, pick(r, key.Lock, key.Lock, key.Fence(), key.Barred()))
 	case 3:
-		entry := pick(r, simredis.Entry{Text: "another library's"}, simredis.Entry{Type: simredis.Set}, simredis.Entry{Text: d.prefix + script.Marker + "permits:"},
+		entry := pick(r, simredis.Entry{Text: "another library's"}, simredis.Entry{Type: simredis.Set}, simredis.Entry{Text: d.prefix + script.Reserved + "permits:"},
 			simredis.Entry{Text: strings.Repeat("7", 40)})
 		entry.Expiry = d.micros/1000 + 300
 		data[key.Lock] = &entry
@@ -133,6 +137,11 @@ func (d *drill) endings() []int64 {
 	for _, name := range slices.Sorted(maps.Keys(d.server.Data)) {
 		e := d.server.Data[name]
 		times = append(times, e.Expiry, e.Expiry-drillTrust.Milliseconds(), e.Expiry-(drillTrust+script.SessionLength).Milliseconds())
+		for _, field := range slices.Sorted(maps.Keys(e.Fields)) {
+			var ends, byClient int64
+			_, _ = fmt.Sscan(e.Fields[field], &ends, &byClient) // the marker has neither
+			times = append(times, ends, byClient+d.lead.Milliseconds())
+		}
 		for _, m := range e.Members {
 			times = append(times, int64(m.Score))
 			if strings.Contains(name, "}line:") && len(m.Name) >= 45 {
@@ -151,10 +160,15 @@ func (d *drill) call() {
 	if d.isTroubled {
 		most = 1 // the model cannot follow an operation that fails halfway
 	}
-	meant := model.Call{Prefix: d.prefix, MaxTTL: pick(r, drillTrust, drillTrust, drillTrust, drillTrust/4, 0)}
+	meant := model.Call{Prefix: d.prefix, MaxTTL: pick(r, drillTrust, drillTrust, drillTrust, drillTrust/4, 0), Wall: d.wall()}
 	meant.Identify = r.chance(0.12)
 	meant.Announce = meant.Identify && r.chance(0.6)
+	if meant.Identify {
+		meant.Seen = pick(r, "", d.markerID(), d.markerID(), "a1:0/5", "b9:0/5")
+	}
 	switch {
+	case !meant.Identify && r.chance(0.04):
+		meant.Sweeps = true
 	case meant.Identify && r.chance(0.7): // as a client does, though the script takes operations beside it
 	case r.chance(0.04):
 		note := script.Note{Age: r.between(0, time.Minute), OtherAge: pick(r, -1, 0, time.Minute)}
@@ -180,7 +194,7 @@ func (d *drill) slowScript() {
 		holder := d.newHolder(mode, "")
 		holder.Key = key
 		ops := []*script.Op{{Verb: script.Acquire, Args: &holder, Number: d.micros}}
-		_, err := d.engine.Eval(&d.server, encodeCall(model.Call{Ops: ops, Prefix: d.prefix, MaxTTL: drillTrust}).Request)
+		_, err := d.engine.Eval(&d.server, encodeCall(model.Call{Ops: ops, Prefix: d.prefix, MaxTTL: drillTrust, Wall: d.micros}).Request)
 		d.expectError(model.TrueReplies, "a slow script", err, nil)
 		return d.server.Data[key.Lock].Expiry
 	}

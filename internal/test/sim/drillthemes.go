@@ -19,8 +19,8 @@ var (
 		script.Acquire, script.WriteBack, script.Renew, script.Repair, script.Release, script.Lapse, script.Force,
 		script.Swap, script.Claim, script.Restore, script.Spend, script.Join, script.Peek, script.Leave, script.Inspect, script.Clean,
 	}
-	writeCommands = []string{"SET", "DEL", "PEXPIRE", "PEXPIREAT", "SADD", "ZADD", "ZREM", "ZREMRANGEBYLEX", "ZREMRANGEBYSCORE"}
-	readCommands  = []string{"GET", "EXISTS", "PTTL", "SISMEMBER", "ZRANGE", "ZSCORE", "ZCARD", "INFO", "PUBLISH", "TIME", "TIME", "TIME", "TIME"}
+	writeCommands = []string{"SET", "DEL", "PEXPIRE", "PEXPIREAT", "PERSIST", "HDEL", "HSET", "HSETNX", "SADD", "ZADD", "ZREM", "ZREMRANGEBYLEX", "ZREMRANGEBYSCORE"}
+	readCommands  = []string{"GET", "EXISTS", "PTTL", "HGET", "HRANDFIELD", "SISMEMBER", "ZRANGE", "ZSCORE", "ZCARD", "INFO", "PUBLISH", "TIME", "TIME", "TIME", "TIME"}
 )
 
 func drawTheme(r random) theme {
@@ -28,7 +28,7 @@ func drawTheme(r random) theme {
 	t := theme{modes: mutexes, refused: slices.Concat(writeCommands, readCommands), successions: 0.1}
 	switch r.IntN(10) {
 	case 0: // mutexes that nobody waits for
-		return theme{mutexes, []script.Verb{script.Acquire, script.Renew, script.Release}, []string{"PEXPIRE", "DEL", "TIME", "SET", "GET"}, 0}
+		return theme{mutexes, []script.Verb{script.Acquire, script.Renew, script.Release}, []string{"PEXPIRE", "DEL", "TIME", "SET", "GET", "HDEL", "HSETNX"}, 0}
 	case 1: // a hot mutex
 		return theme{mutexes, []script.Verb{script.Acquire, script.Repair, script.Join}, []string{"ZADD", "ZREMRANGEBYLEX", "PEXPIRE", "PTTL", "ZRANGE", "DEL", "TIME"}, 0.5}
 	case 2:

@@ -55,7 +55,7 @@ func (d *drill) refuseToSet(key string) {
 func (d *drill) runOutOfMemory() {
 	hasWritten := false
 	d.server.Refuse = func(command string, _ []string) string {
-		if !hasWritten && slices.Contains([]string{"SET", "SADD", "ZADD"}, command) {
+		if !hasWritten && slices.Contains([]string{"SET", "SADD", "ZADD", "HSET", "HSETNX"}, command) {
 			return "OOM command not allowed"
 		}
 		hasWritten = hasWritten || slices.Contains(writeCommands, command)
@@ -75,7 +75,7 @@ func (d *drill) damage(key *script.Key) {
 	case 9:
 		delete(data, key.Holders())
 	case 0, 1:
-		data[pick(r, key.Line(), key.Barred(), key.Holders())] = &simredis.Entry{Text: "rubbish"}
+		data[pick(r, key.Line(), key.Barred(), key.Holders(), script.ShadowsKey(d.prefix, 0))] = &simredis.Entry{Text: "rubbish"}
 	case 2, 3:
 		data[key.Fence()] = pick(r, &simredis.Entry{Text: "rubbish"}, &simredis.Entry{Text: "1.5"}, &simredis.Entry{Type: simredis.Set})
 	case 4, 5:

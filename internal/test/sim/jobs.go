@@ -125,7 +125,7 @@ func (c *call) checkKeptFor(rule check.Rule, d time.Duration, last *call, key st
 	w := c.client
 	kept := w.now() >= last.asked+scale(d, 1-2*w.drift)
 	forgotten := len(w.history.Losses) > 0 && w.history.Losses[len(w.history.Losses)-1].At >= last.asked-w.quarantine()
-	if !kept && (forgotten || last.forced || last.keyLeaseOf(key).Void != check.Never) {
+	if !kept && (forgotten || w.cutShort >= last.asked || last.forced || last.keyLeaseOf(key).Void != check.Never) {
 		w.report.Exempted[rule]++
 	} else {
 		w.expect(rule, kept, "call %d has %q inside the %v that call %d asked for at %v", c.id, key, d, last.id, last.asked)

@@ -17,14 +17,14 @@ type scriptCall struct {
 // encodeCall returns a call as the library would write it.
 func encodeCall(meant model.Call) scriptCall {
 	encoder := script.NewEncoder(meant.Prefix, meant.MaxTTL)
-	commands, _ := wire.Commands(encoder.Append(nil, script.Call{Ops: meant.Ops, Identification: meant.Identification}))
+	commands, _ := wire.Commands(encoder.Append(nil, script.Call{Ops: meant.Ops, Wall: meant.Wall, Sweeps: meant.Sweeps, Identification: meant.Identification}))
 	return scriptCall{simredis.NewRequest(commands[0]), meant}
 }
 
 // decodeCall returns the call that a client has written.
 func decodeCall(command []string) scriptCall {
 	c := wire.Decode(command)
-	return scriptCall{simredis.NewRequest(command), model.Call{Ops: c.Ops, Prefix: c.Prefix, MaxTTL: c.MaxTTL, Identification: c.Identification}}
+	return scriptCall{simredis.NewRequest(command), model.Call{Ops: c.Ops, Prefix: c.Prefix, MaxTTL: c.MaxTTL, Wall: c.Wall, Sweeps: c.Sweeps, Identification: c.Identification}}
 }
 
 // runScript runs a call on a server, and judges it by the model.

@@ -89,6 +89,7 @@ func (w *world) wipe(key string, nodes []*node) {
 				delete(n.process.Data, name)
 			}
 		}
+		delete(n.shadows(), w.prefix+key)
 	}
 }
 

@@ -113,11 +113,17 @@ func (w *world) setClocksBack() {
 	}
 }
 
-// setClocksForward is outside the assumptions: the keys that are there expire early.
+// setClocksForward has the keys that are there expire early. Their shadows make up for that only as far as the clients' clocks agree.
 func (w *world) setClocksForward() {
 	for _, n := range w.someNodes() {
-		n.voidHolders()
+		if !w.clocksAgree {
+			n.voidHolders()
+		}
 		n.setClock(w.between(0, 2*w.maxTTL), nil)
+		w.cutShort = w.now()
+	}
+	if w.clocksAgree { // a holder gets one reprieve
+		w.sleep(2 * w.longestTTL)
 	}
 }
 

@@ -1,12 +1,14 @@
 package sim
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"testing/synctest"
 	"time"
 
+	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/test/sim/simredis"
 )
 
@@ -170,9 +172,14 @@ func (w *world) disperse() {
 
 func (w *world) checkAllExpires() {
 	w.sleep(scale(2*w.longestTTL+w.longestKey+w.timeout+1200*ms, 1+w.drift))
+	w.sweepAll()
 	w.checkLeftovers(func(key, _ string) bool {
-		return !strings.HasSuffix(key, "}fence") && !strings.HasSuffix(key, "}promoted") && !strings.HasSuffix(key, "}since")
+		return !strings.HasSuffix(key, "}fence") && !strings.HasSuffix(key, "}promoted") && !strings.HasSuffix(key, "}since") && !strings.HasSuffix(key, "}shadows")
 	})
+	for _, n := range w.nodes {
+		left := slices.DeleteFunc(slices.Sorted(maps.Keys(n.shadows())), func(field string) bool { return field == script.Reserved })
+		w.expect(noLeftovers, len(left) == 0 || len(n.overlong) > 0, "%v still has the shadows %q", n, left)
+	}
 }
 
 func (w *world) checkLeftovers(mustBeGone func(key, value string) bool) {

@@ -15,17 +15,18 @@ type plan struct {
 	drift                float64
 	durable              bool // the nodes lose no data, so the clients have no quarantine
 
-	latency  time.Duration // the longest that a sound link takes, one way
-	connLife time.Duration // the clients' ConnMaxLifetime, or 0
-	skew     time.Duration // of clients' wall clocks at the start, either way
-	duration time.Duration // in which faults begin
-	think    time.Duration // a worker's mean rest between jobs
-	bursty   bool          // a client's workers start their jobs together
-	longHold float64       // the chance that a lease is held for about a TTL
-	deadline float64       // the chance that a call's context has one
-	crowded  bool          // many workers share one large semaphore, and keep it full
-	jobs     []*job        // to draw from, with repeats
-	faults   []*fault
+	latency     time.Duration // the longest that a sound link takes, one way
+	connLife    time.Duration // the clients' ConnMaxLifetime, or 0
+	skew        time.Duration // of clients' wall clocks at the start, either way
+	clocksAgree bool          // the clients' wall clocks are right, and stay so
+	duration    time.Duration // in which faults begin
+	think       time.Duration // a worker's mean rest between jobs
+	bursty      bool          // a client's workers start their jobs together
+	longHold    float64       // the chance that a lease is held for about a TTL
+	deadline    float64       // the chance that a call's context has one
+	crowded     bool          // many workers share one large semaphore, and keep it full
+	jobs        []*job        // to draw from, with repeats
+	faults      []*fault
 }
 
 // quota is about how many acquisitions a seed makes while its faults begin, if nothing is in their way.
@@ -43,6 +44,7 @@ func drawPlan(r random, only []string) plan {
 	p.timeout = min(pick(r, 50*ms, 100*ms, 250*ms, time.Second), p.maxTTL/2)
 	nearTheMargin := scale(p.maxTTL-p.timeout, 0.4) // either way
 	p.skew = pick(r, 0, ms, p.maxTTL/8, nearTheMargin, time.Hour)
+	p.clocksAgree = p.skew == 0
 	p.duration = r.between(3*time.Second, 8*time.Second)
 	for i := range jobs {
 		p.jobs = append(p.jobs, slices.Repeat([]*job{&jobs[i]}, jobs[i].weight*pick(r, 0, 1, 1, 3))...)

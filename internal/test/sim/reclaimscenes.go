@@ -19,7 +19,7 @@ func (w *world) blackouts() {
 	w.useShortTimes()
 	for _, follow := range []func(*blackout){
 		(*blackout).goOn, (*blackout).extendAtOnce, (*blackout).faceACrowd, (*blackout).missANode, (*blackout).findARival, (*blackout).beBarred,
-		(*blackout).beRefused,
+		(*blackout).beRefused, (*blackout).extendAfterAFlush,
 	} {
 		w.freshServers()
 		b := &blackout{client: w.openClient(w.maxTTL, 0)}
@@ -43,7 +43,7 @@ func (w *world) blackouts() {
 
 const longestRevocation = 10 * time.Second
 
-// blackoutWithTrust checks that a key is not reclaimed if its lease could have outlasted a forced release, or if an old master could give it away.
+// blackoutWithTrust checks that a key is not reclaimed if its lease could have outlasted a forced release, or if another master could give it away.
 func (w *world) blackoutWithTrust(trust time.Duration, failsOver bool) {
 	w.freshServers()
 	c := w.openClient(trust, 0)
@@ -68,7 +68,7 @@ func (w *world) blackoutWithTrust(trust time.Duration, failsOver bool) {
 	}
 	c.lookAround()
 	var want error
-	if trust > longestRevocation || failsOver {
+	if trust > longestRevocation || failsOver && !isPromoted {
 		want = redlock.ErrNoQuorum
 	}
 	c.expectError(countedVotes, "Extend in a blackout", held.extend(), want)
@@ -126,6 +126,16 @@ func (b *blackout) extendAtOnce() {
 	b.lookAround()
 	b.expectError(keyRepaired, "Extend in a blackout", b.held.extend(), nil)
 	b.expectOutcome(nil, "an Extend in a blackout")
+}
+
+// extendAfterAFlush has the flush fall into the client's session.
+func (b *blackout) extendAfterAFlush() {
+	b.lookAround()
+	for _, n := range pick(b.random, b.nodes, b.majority()) {
+		n.flush()
+	}
+	b.expectError(keyRepaired, "Extend after a flush", b.held.extend(), nil)
+	b.expectOutcome(nil, "an Extend after a flush")
 }
 
 // faceACrowd has rivals try without a pause. Between them, they nearly always have the key on a node that does not vote.

@@ -22,6 +22,9 @@ var voteScenes = []scene{
 	{"end-of-fences", []int{1, 3}, trials(2, (*world).endOfFences)},
 	{"patient-caller", []int{1, 1, 3}, trials(6, (*world).patientCaller)},
 	{"cancelled-at-grant", []int{1}, trials(6, (*world).cancelledAtGrant)},
+	{"lost-marker", []int{1}, trials(8, (*world).lostMarker)},
+	{"no-marker", []int{1}, trials(1, (*world).noMarker)},
+	{"heap-of-shadows", []int{1}, trials(3, (*world).heapOfShadows)},
 	{"behind-a-flood", []int{1}, trials(1, (*world).behindAFlood)},
 }
 

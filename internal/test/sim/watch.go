@@ -11,8 +11,9 @@ import (
 
 // An exchange is one command on a connection, and its reply.
 type exchange struct {
-	scriptCall // zero in the handshake
+	scriptCall // zero for any other command
 	verb       string
+	read       []string  // the key and the field of an HGET
 	left       time.Time // by the client's clock
 	written    time.Duration
 	// These are set when it has run.
@@ -51,7 +52,11 @@ func (e *exchange) answer(i int) script.Reply {
 // watchWrite sees a command as the client writes it.
 func (c *conn) watchWrite(command []string) *exchange {
 	e := &exchange{verb: command[0], left: c.client.clock.mono(), written: c.now()}
-	if e.verb != "hello" {
+	switch e.verb {
+	case "hello":
+	case "hget":
+		e.read = command[1:]
+	default:
 		e.scriptCall = decodeCall(command)
 		c.checkSettings(e)
 	}
@@ -92,7 +97,7 @@ func (c *conn) watchRead(n int) {
 			e.mayBeSkipped = true
 		}
 	}
-	for c.read += n; len(c.owed) > 0 && c.owed[0].end != 0 && c.owed[0].end <= c.read; c.owed = c.owed[1:] {
+	for c.read += n; c.hasReadOldest(); c.owed = c.owed[1:] {
 		e := c.owed[0]
 		if len(e.meant.Ops) > 0 {
 			c.owesSince = now
@@ -100,6 +105,18 @@ func (c *conn) watchRead(n int) {
 		c.watchReply(e)
 		c.owed[0] = nil
 	}
+}
+
+// hasReadOldest reports whether the client has the oldest reply that it is owed. It takes a batch's only with the read of the marker that follows.
+func (c *conn) hasReadOldest() bool {
+	if len(c.owed) == 0 {
+		return false
+	}
+	last := c.owed[0]
+	if len(c.owed) > 1 && c.owed[1].verb == "hget" {
+		last = c.owed[1]
+	}
+	return last.end != 0 && last.end <= c.read
 }
 
 func (c *conn) watchReply(e *exchange) {

@@ -53,6 +53,7 @@ type world struct {
 	hasStruck      bool          // a fault has
 	unsettled      bool          // a node may be in quarantine
 	clocksMoved    bool          // a node's has been set
+	cutShort       time.Duration // when a fault last came that may end a least hold, a long TTL or a handle early; 0 for never
 	lastDetach     time.Duration // when a lease was last detached
 	lastLate       time.Duration // when the last request that is late arrives
 	slowest, ahead time.Duration // the extremes of the clocks behind fences, as offsets from the true time

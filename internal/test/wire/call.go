@@ -18,19 +18,20 @@ type Call struct {
 // layouts names the arguments of each operation: Value, Millis, Number, Other, Ticket, moDe, Permit, or one to skip.
 var layouts = map[byte]string{
 	'A': "VMNT", 'W': "VN", 'N': "VM", 'P': "VMN", 'R': "VT", 'F': "VMN", 'X': "VTN", 'S': "VOM", 'Q': "VON", 'B': "VO", 'U': "VMON",
-	'J': "TDM", 'K': "TDM", 'L': "TDM", 'I': "TDM", 'C': "", 'T': "VMN-",
+	'J': "TDM", 'K': "TDM", 'L': "TDM", 'I': "TDM", 'C': "", 'T': "VMN",
 	'a': "VMDPT", 'r': "VMDPT", 'n': "VMDPN", 'p': "VMDPN", 'f': "VMDPN",
 }
 
 // Decode returns what a command asks for. What an operation does not send stays zero, but that Millis is then the TTL which
-// its value states. An identification has slot 0.
+// its value states. Its slot is 0.
 func Decode(command []string) Call {
 	keyCount := int(number(command[2]))
 	keys, args := command[3:3+keyCount], command[3+keyCount:]
-	plan, settings := args[0], strings.SplitN(args[2], " ", 3)
-	c := Call{Prefix: strings.TrimSuffix(settings[2], script.Marker), MaxTTL: time.Duration(number(settings[1])) * time.Millisecond}
-	c.Teaches, c.Identify, c.Announce = command[0] == "eval", settings[0] != "0", settings[0] == "2"
-	keys, args = keys[number(args[1]):], args[3:]
+	plan, settings := args[0], strings.SplitN(args[1], " ", 6)
+	c := Call{Prefix: strings.TrimSuffix(settings[5], script.Reserved), MaxTTL: time.Duration(number(settings[3])) * time.Millisecond}
+	c.Teaches, c.Wall, c.Seen = command[0] == "eval", 1000*number(settings[2]), settings[4]
+	c.Identify, c.Announce, c.Sweeps = settings[0] == "identify" || settings[0] == "announce", settings[0] == "announce", settings[0] == "sweep"
+	keys, args = keys[number(settings[1])+1:], args[2:]
 	for ; plan != ""; plan = plan[3:] {
 		key := script.NewKey(c.Prefix, strings.TrimPrefix(keys[0], c.Prefix))
 		op := &script.Op{Verb: script.Verb(strings.ToUpper(plan[:1])[0]), Args: &script.Args{Key: &key}}

@@ -21,7 +21,8 @@ type lock struct {
 	isOtherType bool           // than a string
 	holders     map[seat]int64 // the readers or permit holders, with their expiries
 	marks       map[int]int64  // of the permits that are taken; only read, since they follow from the holders
-	holdersEnd  int64          // the expiry of their set
+	holdersEnd  int64          // the expiry of their set; 0 for none
+	followed    int64          // the expiry that this call has given the placeholder
 	barred      []string       // sorted
 	barsEnd     int64
 	resumed     record
@@ -108,20 +109,26 @@ func (l *lock) isSharedAs(mode script.Mode) bool { return l.text == l.stem+modeN
 
 func (l *lock) has(value string) bool { return l.exists && l.text == value }
 
-func (l *lock) isBarred(value string) bool { return slices.Contains(l.barred, value) }
+func (l *lock) isBarred(value string) bool {
+	return slices.Contains(l.barred, value) || l.shadows[value+l.key.Barred()].exists()
+}
 
 func (l *lock) bar(value string, millis int64) {
-	if !l.isBarred(value) {
+	l.shadows[value+l.key.Barred()] = shadow{l.moment() + millis, l.wall() + millis, "bar", ""}
+	if !slices.Contains(l.barred, value) {
 		l.barred = append(l.barred, value)
 		slices.Sort(l.barred)
 	}
 	l.barsEnd = max(l.barsEnd, l.now+millis)
 }
 
-// shorten leaves the lock key so many milliseconds at most.
-func (l *lock) shorten(millis int64) {
-	if l.expiry == 0 || l.expiry > l.now+millis {
+// shorten leaves the key and the shadow of a value so many milliseconds at most.
+func (l *lock) shorten(value string, millis int64) {
+	if l.has(value) && (l.expiry == 0 || l.expiry > l.now+millis) {
 		l.expiry = l.now + millis
+	}
+	if l.shadow().value == value {
+		l.cutShadow(millis)
 	}
 }
 
@@ -144,7 +151,8 @@ func memberName(h seat) string {
 // followHolders makes the lock key last exactly as long as its last holder.
 func (l *lock) followHolders(placeholder string) {
 	_, expiry := l.lastHolder()
-	l.record = record{}
+	l.shadeHolders(placeholder)
+	l.record, l.followed = record{}, expiry
 	if expiry >= l.now {
 		l.record = record{true, placeholder, expiry}
 	}
@@ -164,18 +172,27 @@ func (l *lock) lag() int64 {
 // readers and permit holders keep what they had before a move.
 func (l *lock) correct() {
 	latest := func(value string) int64 { return l.now + cmp.Or(script.Lasts(value).Milliseconds(), math.MaxInt64/2) }
+	if l.recover(); l.isGone() {
+		return
+	}
 	last, expiry := l.lastHolder()
+	placeholder, isShared := l.text, l.isShared()
 	wasCorrected := l.isCorrected
 	l.isCorrected = wasCorrected || l.exists
 	switch lag := l.lag(); {
 	case wasCorrected:
-	case !l.isShared():
-		l.expiry = min(l.expiry, latest(l.text))
+	case !isShared:
+		if l.expiry > latest(l.text) {
+			l.shorten(l.text, latest(l.text)-l.now)
+		}
 	case lag != 0 || expiry > latest(last.value):
 		for h, end := range l.holders {
-			l.holders[h] = min(end+lag, latest(h.value))
+			l.move(h, min(end+lag, latest(h.value)), math.MaxInt64)
 		}
-		l.followHolders(l.text)
+		l.followHolders(placeholder)
+	}
+	if isShared {
+		l.dropExpired(placeholder)
 	}
 }
 
@@ -194,7 +211,7 @@ func (l *lock) liveHolders() map[seat]int64 {
 func (l *lock) room(mode script.Mode) int {
 	const unlimited = 1 << 30
 	switch {
-	case l.exists && !l.isSharedAs(mode), mode == unknownMode:
+	case l.exists && !l.isSharedAs(mode), l.isGone(), mode == unknownMode:
 		return 0
 	case mode == script.Readers:
 		return unlimited
@@ -213,7 +230,7 @@ func (l *lock) isOdd() bool {
 			marks[h.permit] = end
 		}
 	}
-	return !maps.Equal(marks, l.marks) || l.isShared() && (l.expiry == 0 || len(l.holders) > 0 && l.holdersEnd != l.expiry)
+	return !maps.Equal(marks, l.marks) || l.isShared() && (l.expiry == 0 || l.holdersEnd != 0 && l.holdersEnd != l.expiry)
 }
 
 func (l *lock) compareHolders() {
@@ -224,7 +241,7 @@ func (l *lock) compareHolders() {
 	if !maps.Equal(got.liveHolders(), l.liveHolders()) {
 		l.failf(OwnChanges, "the holders have %v left, and not %v", got.liveHolders(), l.liveHolders())
 	}
-	if got.isOdd() || len(got.damaged) > 0 {
+	if len(l.holders) > 0 && got.holdersEnd != l.holdersEnd || got.isOdd() || len(got.damaged) > 0 {
 		l.failf(OwnChanges, "the holders %v have the marks %v, their set ends at %d, and %q are damaged", got.holders, got.marks, got.holdersEnd, got.damaged)
 	}
 	if !slices.Equal(got.barred, l.barred) || got.barsEnd != l.barsEnd {

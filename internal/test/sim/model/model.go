@@ -30,6 +30,8 @@ type Call struct {
 	Ops    []*script.Op
 	Prefix string
 	MaxTTL time.Duration // 0 without a quarantine
+	Wall   int64
+	Sweeps bool
 	script.Identification
 }
 
@@ -47,8 +49,14 @@ type Step struct {
 	records         map[string]*record
 	woken           map[string]int // by ticket, the permit that was named or else -1
 	countersAtFirst map[string]int64
-	refusals        []Refusal
-	fail            func(rule check.Rule, detail string)
+	// shadows are the fields that its locks may touch, as they must be.
+	shadows            map[string]shadow
+	otherFieldsAtFirst int
+	markerAtFirst      string
+	shadowsType        simredis.Type
+	heap               heap // only for a sweep
+	refusals           []Refusal
+	fail               func(rule check.Rule, detail string)
 }
 
 // A record is a string key. The zero record is a key that is missing.
@@ -60,16 +68,25 @@ type record struct {
 
 // Before reads what a call is about, just before the server runs it.
 func Before(server *simredis.Server, call Call) *Step {
-	s := &Step{Call: call, server: server, now: server.Clock() / 1000, stem: call.Prefix + script.Marker, records: make(map[string]*record), countersAtFirst: make(map[string]int64)}
+	s := &Step{Call: call, server: server, now: server.Clock() / 1000, stem: call.Prefix + script.Reserved, records: make(map[string]*record), countersAtFirst: make(map[string]int64)}
+	s.shadows, s.shadowsType, s.markerAtFirst = make(map[string]shadow), simredis.Hash, s.storedFields()[script.Reserved]
+	if hash, exists := s.entry(script.ShadowsKey(s.Prefix, 0)); exists {
+		s.shadowsType = hash.Type
+	}
 	for _, op := range call.Ops {
 		switch key := op.Args.Key; {
 		case op.Verb == script.LeaveNote:
 			s.remember(key.Lock)
 		case s.lockOf(key) == nil:
 			s.locks = append(s.locks, s.readLock(key))
+			s.rememberShadows(s.lockOf(key))
 			s.remember(key.Fence())
 			s.countersAtFirst[key.Fence()] = number(s.records[key.Fence()].text)
 		}
+	}
+	s.otherFieldsAtFirst = s.otherFields()
+	if call.Sweeps {
+		s.heap = s.readHeap()
 	}
 	if call.Identify {
 		s.remember(s.maxTTLKey())
@@ -95,11 +112,15 @@ func (s *Step) Judge(o Outcome, fail func(rule check.Rule, detail string)) {
 		return
 	}
 	entries, isWhole := s.entriesOf(o.Result)
-	if !isWhole || s.wasRefused("EXISTS") {
+	if !isWhole || s.wasRefused("EXISTS") && !s.Sweeps {
 		s.failf(TrueReplies, "the result is %v", o.Result)
 		return
 	}
 	s.readWakeUps(o.Messages)
+	if s.Sweeps { // which no client sends beside operations
+		s.sweep(script.ParseReply(entries[0]))
+		return
+	}
 	if s.Identify {
 		s.identify(script.ParseIdentity(entries[len(s.Ops)]))
 	}
@@ -118,7 +139,7 @@ func (s *Step) entriesOf(result any) (entries []any, isWhole bool) {
 		return []any{result}, len(s.Ops) == 1 && !s.Identify
 	}
 	entries, isList := result.([]any)
-	if s.Identify {
+	if s.Identify || s.Sweeps {
 		return entries, len(entries) == len(s.Ops)+1
 	}
 	return entries, isList && len(entries) == len(s.Ops)
@@ -132,7 +153,7 @@ func (s *Step) apply(op *script.Op, reply script.Reply) {
 	l := s.lockOf(op.Args.Key)
 	isAboutLine := op.Verb == script.Join || op.Verb == script.Peek || op.Verb == script.Leave
 	switch {
-	case isAboutLine && reply.Err != nil && !l.isUnknown && len(l.damaged) == 0 && l.explains(op, reply.Err) && l.isUnaffected():
+	case isAboutLine && reply.Err != nil && !l.isUnknown && len(l.damaged) == 0 && l.explains(op, reply.Err) && l.isUnaffected() && (l.exists || !l.shadow().exists()):
 		l.isHalfDone = true
 	case l.isUnknown, len(l.damaged) > 0, len(s.refusals) > 0 && (reply.Err != nil || !l.isUnaffected()):
 		l.applyInTrouble(op, reply)
@@ -156,6 +177,12 @@ func (s *Step) compare() {
 			l.compareOffers()
 			l.compareLine()
 		}
+	}
+	if !isUnknown {
+		s.compareShadows()
+	}
+	if marker := s.storedFields()[script.Reserved]; marker != s.markerAtFirst && (!s.Identify || s.MaxTTL == 0) {
+		s.failf(OwnChanges, "the marker %q has become %q", s.markerAtFirst, marker)
 	}
 	if !isUnknown && len(s.refusals) == 0 {
 		s.compareWakeUps()

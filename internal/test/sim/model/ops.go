@@ -65,7 +65,16 @@ func (l *lock) apply(op *script.Op, reply script.Reply) {
 
 func (l *lock) applyExclusive(op *script.Op, reply script.Reply) outcome {
 	a, millis := op.Args, number(op.Args.Millis)
-	isBarred, isOwn := l.isBarred(a.Value), l.has(a.Value)
+	isBarred := l.isBarred(a.Value)
+	// A release that finds its value reads no bar's shadow. Nobody has had the key meanwhile, so its yes is true too.
+	if op.Verb == script.Release && (l.has(a.Value) || !l.isFresh) && len(l.barred) == 0 {
+		isBarred = isBarred && reply.IsBarred()
+	}
+	stopsAtBar := isBarred && (op.Verb == script.Renew || op.Verb == script.Repair) || op.Verb == script.Swap && l.isBarred(op.Other)
+	if !stopsAtBar {
+		l.look()
+	}
+	isOwn, hasShadow := l.has(a.Value), l.shadow().value == a.Value
 	switch op.Verb {
 	case script.Acquire:
 		return l.acquire(op, reply)
@@ -81,18 +90,18 @@ func (l *lock) applyExclusive(op *script.Op, reply script.Reply) outcome {
 		}
 		return l.raise(op.Number)
 	case script.Repair:
-		if isBarred || l.exists {
+		if isBarred || l.exists || l.isGone() && !hasShadow {
 			return no
 		}
 		raised := l.raise(op.Number)
 		if raised == yes {
-			l.record = l.expiring(a.Value, millis)
+			l.take(a.Value, millis)
 		}
 		return raised
 	case script.Force:
 		l.bar(a.Value, op.Number)
-		if isOwn {
-			l.shorten(millis)
+		if isOwn || hasShadow {
+			l.shorten(a.Value, millis)
 			return stillHeld
 		}
 		if !l.exists {
@@ -102,19 +111,18 @@ func (l *lock) applyExclusive(op *script.Op, reply script.Reply) outcome {
 	case script.Spend:
 		l.resumed = l.expiring(a.Value, millis)
 		l.free(a.Value, "")
-		if l.has(op.Other) {
-			l.shorten(op.Number)
-		}
+		l.look()
+		l.shorten(op.Other, op.Number)
 		return yes
 	}
 
 	switch {
 	case op.Verb == script.Release, op.Verb == script.Lapse && isBarred:
 		l.free(a.Value, a.Ticket)
-	case op.Verb == script.Lapse && isOwn:
-		l.shorten(op.Number)
+	case op.Verb == script.Lapse:
+		l.shorten(a.Value, op.Number)
 	case op.Verb == script.Renew && isOwn && !isBarred:
-		l.expiry = max(l.expiry, l.now+millis)
+		l.take(a.Value, max(l.expiry-l.now, millis))
 	}
 	return confirmation(isBarred, isOwn)
 }
@@ -129,10 +137,16 @@ func confirmation(isBarred, isOwn bool) outcome {
 	return no
 }
 
-// free deletes the lock key if it has this value.
+// free deletes the lock key and its shadow, where they have this value.
 func (l *lock) free(value, sender string) {
-	if l.has(value) {
+	hasKey, hasShadow := l.has(value), l.shadow().value == value
+	if hasKey {
 		l.record = record{}
+	}
+	if hasShadow {
+		l.shadows[l.key.Lock] = shadow{}
+	}
+	if hasKey || hasShadow && !l.exists {
 		l.oweWakeUps(sender)
 	}
 }
@@ -179,7 +193,7 @@ func (l *lock) acquire(op *script.Op, reply script.Reply) outcome {
 	}
 	// With a counter that is used up, the key is left to the roll-back.
 	if !l.isFarAhead(op.Number) {
-		l.record = l.expiring(a.Value, number(a.Millis))
+		l.take(a.Value, number(a.Millis))
 	}
 	return l.draw(op.Number)
 }
@@ -187,7 +201,7 @@ func (l *lock) acquire(op *script.Op, reply script.Reply) outcome {
 func (l *lock) swap(op *script.Op) outcome {
 	result := confirmation(l.isBarred(op.Other), l.has(op.Other))
 	if result == yes {
-		l.record = l.expiring(op.Args.Value, number(op.Args.Millis))
+		l.keepForHandle(op.Args.Value, number(op.Args.Millis))
 	}
 	return result
 }
@@ -220,7 +234,7 @@ func (l *lock) claim(op *script.Op, reply script.Reply) outcome {
 	if result == failed {
 		return failed
 	}
-	l.text = op.Args.Value
+	l.take(op.Args.Value, l.expiry-l.now)
 	if left := reply.TimeLeft().Milliseconds(); left != l.expiry-l.now {
 		l.failf(TrueReplies, "a claim is told of %d ms, and not of %d", left, l.expiry-l.now)
 	}
@@ -230,11 +244,14 @@ func (l *lock) claim(op *script.Op, reply script.Reply) outcome {
 func (l *lock) restore(op *script.Op) outcome {
 	try := op.Args.Value
 	switch {
-	case l.has(try) && l.isVoid(op):
+	case l.has(try) && (l.isVoid(op) || l.shadow().value == try && l.shadow().byClient == 0):
 		l.free(try, "")
 		return yes
+	case l.has(try) && l.expiry == 0: // someone has tampered with it
+		l.isUnknown = true
+		return yes
 	case l.has(try):
-		l.text = op.Other
+		l.keepForHandle(op.Other, l.expiry-l.now)
 		return yes
 	case l.has(op.Other), l.isTryFor(try):
 		l.bar(try, script.Lasts(op.Other).Milliseconds())
@@ -254,6 +271,7 @@ func (l *lock) clean() outcome {
 }
 
 func (l *lock) inspect(reply script.Reply) outcome {
+	l.recover()
 	view, got, want := reply.View(l.key), make(map[seat]int64), l.liveHolders()
 	for _, h := range view.Holders {
 		got[seatOf(&h.Args)] = h.Left.Milliseconds()
@@ -262,6 +280,8 @@ func (l *lock) inspect(reply script.Reply) outcome {
 		}
 	}
 	switch {
+	case l.isGone():
+		want = l.shadedHolders()
 	case !l.exists, l.isShared():
 	case l.expiry == 0:
 		want[seat{value: l.text}] = -1

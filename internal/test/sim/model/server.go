@@ -8,11 +8,11 @@ import (
 	"github.com/redlock/redlock/internal/script"
 )
 
-func (s *Step) maxTTLKey() string { return script.MaxTTLKey(s.Prefix, s.Slot) }
+func (s *Step) maxTTLKey() string { return script.MaxTTLKey(s.Prefix, 0) }
 
-func (s *Step) noteKey() string { return script.Note{}.Op(s.Prefix, s.Slot, "").Args.Key.Lock }
+func (s *Step) noteKey() string { return script.Note{}.Op(s.Prefix, 0, "").Args.Key.Lock }
 
-func (s *Step) promotionKey() string { return script.PromotionKey(s.Prefix, s.Slot) }
+func (s *Step) promotionKey() string { return script.PromotionKey(s.Prefix, 0) }
 
 func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }
 
@@ -23,10 +23,14 @@ func (s *Step) identify(got script.Identity) {
 		s.wasRefused("INFO") && !strings.HasSuffix(got.Err.Error(), "(INFO)") {
 		s.failf(TrueReplies, "the identity is %+v, with %v refused", got, s.refusals)
 	}
+	isOutOfMemory := s.wasRefused("HSET") && strings.HasPrefix(s.refusals[0].Text, "OOM")
+	if isOutOfMemory && s.MaxTTL > 0 && got.Marker != s.marker() {
+		s.failf(TrueReplies, "a server that is out of memory has the marker %+v", got.Marker)
+	}
 	if got.Err != nil || isRefused && !s.wasRefused("TIME") {
 		return
 	}
-	want := script.Identity{RunID: server.RunID, Role: "master", Uptime: time.Duration(s.now/1000-server.Started/1e6) * time.Second}
+	want := script.Identity{RunID: server.RunID, Role: "master", IsShard: server.IsShard, Uptime: time.Duration(s.now/1000-server.Started/1e6) * time.Second}
 	if server.FormerReplID != "" {
 		want.PromotedAs = server.ReplID
 	}
@@ -47,6 +51,10 @@ func (s *Step) identify(got script.Identity) {
 	}
 	if s.MaxTTL > 0 {
 		want.LongerTTL, want.LongerTTLFor = s.announce()
+		want.Marker.Err = script.DamagedError(script.ShadowsKey(s.Prefix, 0))
+		if !s.isDamaged() {
+			want.Marker = s.marker()
+		}
 	}
 	hasNote := got.Note != nil
 	if hasNote {
@@ -81,12 +89,11 @@ func (s *Step) promotionAge() time.Duration {
 }
 
 func (s *Step) note(op *script.Op, reply script.Reply) {
-	const noteLife = 31 * 24 * time.Hour
 	var other int64
 	if op.Number >= 0 {
 		other = s.now - op.Number
 	}
-	*s.records[op.Args.Key.Lock] = s.expiring(fmt.Sprint(op.Args.Value, " ", s.now-number(op.Args.Millis), " ", other), noteLife.Milliseconds())
+	*s.records[op.Args.Key.Lock] = record{exists: true, text: fmt.Sprint(op.Args.Value, " ", s.now-number(op.Args.Millis), " ", other)}
 	if len(s.refusals) == 0 && (reply.Err != nil || reply.Number != 1) {
 		s.failf(TrueReplies, "a note gives %d (%v)", reply.Number, reply.Err)
 	}

@@ -11,17 +11,44 @@ import (
 // open reports whether the lock is free or held in this mode, and then leaves it only holders that are alive.
 func (l *lock) open(mode script.Mode) bool {
 	l.correct()
-	if l.exists && !l.isSharedAs(mode) {
+	if l.exists && !l.isSharedAs(mode) || l.isGone() {
 		return false
 	}
 	// Holders whose placeholder has gone may have overlapped a writer.
-	maps.DeleteFunc(l.holders, func(_ seat, expiry int64) bool { return !l.exists || expiry <= l.now })
+	if !l.exists {
+		clear(l.holders)
+		l.followed = 0
+	}
 	return true
 }
 
 func (l *lock) seatUntil(a *script.Args, expiry int64) {
 	l.holders[seatOf(a)], l.seen = expiry, append(l.seen, seatOf(a))
-	l.followHolders(l.stem + modeName(a.Mode))
+	l.shadows[l.fieldOf(seatOf(a))] = shadow{expiry, l.wall() + expiry - l.now, modeName(a.Mode), a.Value}
+	if expiry > l.followed {
+		l.followHolders(l.stem + modeName(a.Mode))
+	}
+}
+
+// unseat is a release. A holder whose placeholder has gone leaves too, so that the shadow goes with the last.
+func (l *lock) unseat(a *script.Args, isOpen bool) {
+	expiry, isSeated := l.holders[seatOf(a)]
+	l.shadows[l.fieldOf(seatOf(a))] = shadow{}
+	switch {
+	case isSeated && isOpen:
+		delete(l.holders, seatOf(a))
+		if expiry >= l.followed {
+			l.followHolders(l.text)
+		}
+		l.oweTurn(a, seatOf(a).permit)
+	case isSeated && l.shadow().mode == modeName(a.Mode):
+		delete(l.holders, seatOf(a))
+		l.shadeHolders(l.stem + modeName(a.Mode))
+		if len(l.livePlaces()) > 0 {
+			l.correct()
+			l.oweWakeUps(a.Ticket)
+		}
+	}
 }
 
 // holderOf returns whoever has a permit.
@@ -61,19 +88,25 @@ func (l *lock) applyShared(op *script.Op, reply script.Reply) outcome {
 		l.seatUntil(a, max(expiry, end))
 		return yes
 	case script.Release:
-		if isOwn {
-			delete(l.holders, seatOf(a))
-			l.followHolders(l.text)
-			l.oweTurn(a, seatOf(a).permit)
-		}
+		l.unseat(a, isOpen)
 	case script.Force:
 		l.bar(a.Value, op.Number)
+		if !isOwn {
+			l.recover()
+		}
+		if l.isGone() {
+			l.shorten(a.Value, end-l.now)
+			if l.shadow().mode == modeName(a.Mode) {
+				return stillHeld
+			}
+		}
 		if !isOwn {
 			l.oweWakeUps("")
 			return yes
 		}
 		if expiry > end {
-			l.seatUntil(a, end)
+			l.move(seatOf(a), end, l.wall()+end-l.now)
+			l.followHolders(l.text)
 		}
 		return stillHeld
 	}

@@ -38,9 +38,11 @@ var seatName = regexp.MustCompile(`^\d*:`)
 
 // damagedKeys returns the companions of a lock that hold what the library never writes.
 func (s *Step) damagedKeys(key *script.Key) (damaged []string) {
+	shadows := script.ShadowsKey(s.Prefix, 0)
 	isSound := map[string]func(simredis.Entry) bool{
 		key.Line():   func(e simredis.Entry) bool { return e.Type == simredis.SortedSet },
 		key.Barred(): func(e simredis.Entry) bool { return e.Type == simredis.Set },
+		shadows:      func(e simredis.Entry) bool { return e.Type == simredis.Hash },
 		key.Fence(): func(e simredis.Entry) bool {
 			_, err := strconv.ParseInt(e.Text, 10, 64)
 			return e.Type == simredis.String && err == nil
@@ -55,7 +57,7 @@ func (s *Step) damagedKeys(key *script.Key) (damaged []string) {
 			return e.Type == simredis.SortedSet
 		},
 	}
-	for _, name := range [...]string{key.Line(), key.Barred(), key.Fence(), key.Holders()} {
+	for _, name := range [...]string{shadows, key.Line(), key.Barred(), key.Fence(), key.Holders()} {
 		if e, exists := s.entry(name); exists && !isSound[name](e) {
 			damaged = append(damaged, name)
 		}

@@ -2,6 +2,7 @@ package simredis
 
 import (
 	"cmp"
+	"fmt"
 	"strconv"
 
 	lua "github.com/yuin/gopher-lua"
@@ -18,7 +19,8 @@ type call struct {
 // in the differential test.
 var commands = map[string]func(call) lua.LValue{
 	"DEL": call.del, "EXISTS": call.exists, "GET": call.get, "SET": call.set,
-	"PEXPIRE": call.pexpire, "PEXPIREAT": call.pexpireat, "PTTL": call.pttl,
+	"PEXPIRE": call.pexpire, "PEXPIREAT": call.pexpireat, "PERSIST": call.persist, "PTTL": call.pttl,
+	"HDEL": call.hdel, "HGET": call.hget, "HRANDFIELD": call.hrandfield, "HSET": call.hset, "HSETNX": call.hsetnx,
 	"INFO": call.info, "PUBLISH": call.publish, "TIME": call.time,
 	"SADD": call.sadd, "SISMEMBER": call.sismember,
 	"ZADD": call.zadd, "ZCARD": call.zcard, "ZRANGE": call.zrange, "ZREM": call.zrem, "ZSCORE": call.zscore,
@@ -146,6 +148,15 @@ func (c call) expireAfter(base int64) lua.LValue {
 	return integer(1)
 }
 
+func (c call) persist() lua.LValue {
+	e := c.find(c.args[0])
+	if e == nil || e.Expiry == 0 {
+		return integer(0)
+	}
+	e.Expiry = 0
+	return integer(1)
+}
+
 func (c call) pttl() lua.LValue {
 	switch e := c.find(c.args[0]); {
 	case e == nil:
@@ -165,9 +176,25 @@ func (c call) time() lua.LValue {
 }
 
 func (c call) info() lua.LValue {
-	if c.args[0] == "server" {
-		uptime := c.micros/1e6 - c.Started/1e6 // Redis subtracts whole seconds
-		return lua.LString("redis_mode:standalone\r\nrun_id:" + c.RunID + "\r\nuptime_in_seconds:" + strconv.FormatInt(uptime, 10) + "\r\n")
+	switch c.args[0] {
+	case "server":
+		uptime, mode := c.micros/1e6-c.Started/1e6, "standalone" // Redis subtracts whole seconds
+		if c.IsShard {
+			mode = "cluster"
+		}
+		return lua.LString("redis_mode:" + mode + "\r\nrun_id:" + c.RunID + "\r\nuptime_in_seconds:" + strconv.FormatInt(uptime, 10) + "\r\n")
+	case "stats":
+		return lua.LString(fmt.Sprintf("# Stats\r\nevicted_keys:%d\r\n", c.Evicted))
+	case "memory":
+		return lua.LString(fmt.Sprintf("# Memory\r\nmaxmemory:%d\r\nmaxmemory_policy:%s\r\n", c.MaxMemory, cmp.Or(c.Policy, "noeviction")))
+	case "commandstats":
+		text := "# Commandstats\r\n"
+		for i, calls := range [...]int{c.Flushes / 2, c.Flushes - c.Flushes/2, c.Swaps} {
+			if calls > 0 {
+				text += fmt.Sprintf("cmdstat_%s:calls=%d,usec=1\r\n", [...]string{"flushall", "flushdb", "swapdb"}[i], calls)
+			}
+		}
+		return lua.LString(text)
 	}
 	former := cmp.Or(c.FormerReplID, "0000000000000000000000000000000000000000")
 	role := "role:" + cmp.Or(c.Role, "master") + "\r\n"

@@ -111,6 +111,9 @@ func alike(a, b any) bool {
 		return ok && errorCode.FindString(a.Error()) == errorCode.FindString(b.Error())
 	case string:
 		b, ok := b.(string)
+		if strings.Count(a, " ") == 3 && script.IsOwn(a[strings.LastIndex(a, " ")+1:]) { // a shadow, which starts with two times
+			return slices.EqualFunc(strings.Split(a, " "), strings.Split(b, " "), func(a, b string) bool { return alike(a, b) })
+		}
 		x, errX := strconv.ParseInt(a, 10, 64)
 		y, errY := strconv.ParseInt(b, 10, 64)
 		if errX == nil && errY == nil {
@@ -142,6 +145,9 @@ func (p *pair) compareData() {
 		for _, m := range p.simulated.Data[key].Members {
 			p.command("SISMEMBER", key, m.Name)
 		}
+		for field := range p.simulated.Data[key].Fields {
+			p.command("HGET", key, field)
+		}
 		p.command("DEL", key)
 	}
 }
@@ -170,6 +176,7 @@ func TestCommandsAreLikeRedis(t *testing.T) {
 		"ZADD $k $score $m", "ZADD $k $score $m", "ZADD $k $score $m", "ZCARD $k", "ZSCORE $k $m", "ZREM $k $m $m", "ZRANGE $k $rank $rank",
 		"ZRANGE $k $rank $rank WITHSCORES", "ZREMRANGEBYSCORE $k $bound $bound", "ZADD lex 0 $m", "ZREMRANGEBYLEX lex $lex $lex",
 		"ZADD $k $score $m $score $m", "ZRANGE $k $bound $bound BYSCORE",
+		"PERSIST $k", "HGET $k $m", "HSET $k $m $score", "HSETNX $k $m $score", "HDEL $k $m $m", "HSET one m $m", "HRANDFIELD one 32 WITHVALUES",
 	}
 	untested := maps.Clone(commands)
 	delete(untested, "INFO") // only its fields are alike, which the script reads
@@ -228,7 +235,10 @@ func TestTheScriptIsLikeOnRedis(t *testing.T) {
 			for range p.IntN(4) {
 				ops = append(ops, p.drawOp(prefix, *pick(p, holders...), *pick(p, holders...)))
 			}
-			p.eval(encode(&encoder, script.Call{Ops: ops, Identification: script.Identification{Identify: p.IntN(3) == 0, Announce: p.IntN(2) == 0}}))
+			p.eval(encode(&encoder, script.Call{Ops: ops, Wall: time.Now().UnixMicro(), Identification: script.Identification{Identify: p.IntN(3) == 0, Announce: p.IntN(2) == 0}}))
+			if p.IntN(10) == 0 {
+				p.command("DEL", pick(p, keys...).Lock)
+			}
 			if key := pick(p, keys...); p.IntN(30) == 0 {
 				p.command("SET", pick(p, key.Lock, key.Line(), key.Fence(), key.Holders(), key.Barred()), "rubbish")
 			}

@@ -72,11 +72,11 @@ func formatNumber(number float64) string {
 	return strconv.FormatFloat(number, 'g', 17, 64)
 }
 
-// format is string.format, for one number.
+// format is string.format, for one number, or for two with no integer verb.
 func (e *Engine) format(state *lua.LState) int {
 	layout, number := state.CheckString(1), float64(state.CheckNumber(2))
 	if state.GetTop() > 2 {
-		state.RaiseError("the simulated string.format takes one number")
+		return push(state, lua.LString(fmt.Sprintf(layout, number, float64(state.CheckNumber(3)))))
 	}
 	isWhole := number == math.Trunc(number) && math.Abs(number) < 1e17
 	switch {

@@ -28,6 +28,10 @@ type Server struct {
 	Refuse func(command string, args []string) (text string)
 	// Role changes only what INFO says. It is empty for a master.
 	Role string
+	// These too change only what INFO says. Flushes and Swaps count calls, and Evicted counts keys.
+	Flushes, Swaps, Evicted, MaxMemory int
+	Policy                             string // of eviction
+	IsShard                            bool
 	// Commands counts those that scripts have called.
 	Commands int
 
@@ -45,6 +49,7 @@ const (
 	String Type = iota
 	Set
 	SortedSet
+	Hash
 )
 
 // An Entry is the value of a key.
@@ -52,7 +57,8 @@ type Entry struct {
 	Type    Type
 	Text    string
 	Members []Member // by score, and then by name; a set's scores are 0
-	Expiry  int64    // in milliseconds since 1970; 0 for none
+	Fields  map[string]string
+	Expiry  int64 // in milliseconds since 1970; 0 for none
 }
 
 // A Member belongs to a set or a sorted set.
@@ -73,7 +79,7 @@ func (s *Server) Snapshot() Data {
 	data := make(Data, len(s.Data))
 	for _, key := range s.Keys() {
 		e := *s.Data[key]
-		e.Members = slices.Clone(e.Members)
+		e.Members, e.Fields = slices.Clone(e.Members), maps.Clone(e.Fields)
 		data[key] = &e
 	}
 	return data

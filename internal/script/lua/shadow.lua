@@ -1,0 +1,126 @@
+-- Every holder and every bar has a shadow: a field of one hash that has no expiry, so that no volatile-* policy can
+-- evict it. It outlives a DEL of the lock key, and a step of the server's clock. A shadow is four things with spaces
+-- between them: when it ends by the server's clock, the same by a client's, a mode, and a lock value.
+--
+-- A lock's shadow is the field of its own name. The names of all other fields have "~redlock~" in them.
+
+-- Its functions share a table, since a part of the script can see only 60 of the locals before it.
+local Shadow = {}
+
+-- What a lock key stands for if it is missing, and its shadow still keeps rivals out.
+local GONE = {}
+
+-- In place of an end by a client's clock, for a shadow that gets no reprieve.
+local NO_REPRIEVE = 0
+
+-- The TTL that a lock value states, or nil if the value is another library's.
+local function ttl_in(value)
+  return tonumber(string.match(value, '^redlock:[^:]*:([1-9]%d*):') or '')
+end
+
+-- The longest that the key of one of this library's values may have left. See Token in value.go.
+local function longest_life_of(value)
+  local ttl = ttl_in(value)
+  return ttl and math.max(ttl, tonumber(string.match(value, '^redlock:[^:]*%.m(%d+)') or 0))
+end
+
+-- A server that denies TIME has its shadows go by its clients' clocks alone.
+local function moment()
+  return has_clock() and now() or WALL
+end
+
+-- Like call, for what a holder relies on. A server that is out of memory refuses only a script's first write.
+local function insist(...)
+  local reply = try(...)
+  if type(reply) == 'table' and reply.err then
+    call('HDEL', SHADOWS, '')
+    call(...)
+  end
+end
+
+function Shadow.parse(text)
+  local ends, by_client, mode, value = string.match(text or '', '^(%d+) (%d+) ([^ ]*) (.*)')
+  return value and { ends = ends + 0, by_client = by_client + 0, mode = mode, value = value }
+end
+
+function Shadow.read(field)
+  return Shadow.parse(call('HGET', SHADOWS, field))
+end
+
+function Shadow.write(field, ends, by_client, mode, value)
+  insist('HSET', SHADOWS, field, digits(ends) .. ' ' .. digits(by_client) .. ' ' .. mode .. ' ' .. value)
+end
+
+-- Gives the writer of a lock a shadow for so many milliseconds.
+local function shade(lock, value, millis)
+  Shadow.write(lock, moment() + millis, WALL + millis, '', value)
+end
+
+-- The time that a shadow has left, and whether that is a reprieve. If only the server's clock says that it has ended, that
+-- clock may have stepped forward. The holder then gets what the clients' clocks leave it, up to the TTL that it trusts, once.
+function Shadow.time_left(shadow)
+  if shadow.ends > moment() then
+    return math.min(shadow.ends - moment(), longest_life_of(shadow.value) or 0), false
+  end
+  return math.min(shadow.by_client - WALL, ttl_in(shadow.value) or 0), true
+end
+
+-- Leaves a shadow so many milliseconds at most.
+function Shadow.cut(field, shadow, most)
+  if shadow.ends > moment() + most then
+    Shadow.write(field, moment() + most, math.min(shadow.by_client, WALL + most), shadow.mode, shadow.value)
+  end
+end
+
+-- Returns a lock's shadow if that has this value.
+function Shadow.own(lock, value)
+  local shadow = Shadow.read(lock)
+  return shadow and shadow.value == value and shadow
+end
+
+-- Whether a missing key may have been evicted. Otherwise someone has deleted it, and means its lease to end.
+local evictions
+local function has_evicted()
+  evictions = evictions or try('INFO', 'stats')
+  return type(evictions) == 'string' and string.find(evictions, '\nevicted_keys:[1-9]') ~= nil
+end
+
+-- What a lock key contains: false for nothing, and true for a value of another type.
+local function content_of(lock)
+  local reply = try('GET', lock)
+  if type(reply) ~= 'table' then
+    return reply
+  end
+  return string.find(reply.err, 'WRONGTYPE', 1, true) ~= nil or error(reply.err .. ' (GET)', 0)
+end
+
+-- The same, once a writer's key that the server has lost by itself is back. It may also be GONE, as it is for any
+-- missing placeholder: corrected_occupant puts those back.
+local function occupant(lock)
+  local found = content_of(lock)
+  local shadow = not found and Shadow.read(lock)
+  if not shadow then
+    return found
+  end
+  local left, is_reprieve = Shadow.time_left(shadow)
+  if left <= 0 then
+    try('HDEL', SHADOWS, lock) -- or a client whose clock is behind would revive it
+    return false
+  elseif shadow.mode ~= '' then
+    return GONE
+  elseif is_reprieve then
+    Shadow.write(lock, moment() + left, NO_REPRIEVE, '', shadow.value)
+  elseif has_evicted() then
+    Shadow.cut(lock, shadow, left)
+  else
+    Shadow.cut(lock, shadow, ttl_in(shadow.value)) -- by then its holder knows, or can no longer be valid
+    return GONE
+  end
+  if has_clock() then
+    insist('SET', lock, shadow.value, 'PXAT', digits(now() + left))
+  else
+    insist('SET', lock, shadow.value, 'PX', digits(left))
+  end
+  return shadow.value
+end
+

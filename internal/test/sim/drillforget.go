@@ -1,0 +1,66 @@
+package sim
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/redlock/redlock/internal/script"
+	"github.com/redlock/redlock/internal/test/sim/model"
+	"github.com/redlock/redlock/internal/test/sim/simredis"
+)
+
+// wall is the clock of a drill's next client.
+func (d *drill) wall() int64 {
+	return d.micros - (d.lead + pick(d.random, 0, 0, 0, 0, 0, 0, ms, -ms, 300*ms)).Microseconds()
+}
+
+func (d *drill) markerID() string {
+	text, _ := d.server.Field(script.ShadowsKey(d.prefix, 0), script.Reserved).(string)
+	return script.Marker{Text: text}.ID()
+}
+
+// forget has the server lose something, or say that it may have.
+func (d *drill) forget(key *script.Key) {
+	r, server, shadows := d.random, &d.server, script.ShadowsKey(d.prefix, 0)
+	switch r.IntN(12) {
+	case 0, 1, 2, 3:
+		server.Evicted = pick(r, 0, 1, 10)
+		delete(server.Data, key.Lock)
+	case 4:
+		delete(server.Data, key.Holders())
+		if r.chance(0.5) {
+			delete(server.Data, key.Lock)
+		}
+	case 5, 6:
+		step := pick(r, r.between(0, 2*drillTrust), drillTrust, time.Hour)
+		d.micros, d.lead = d.micros+step.Microseconds(), d.lead+step
+	case 7: // which leaves the holders as an older release has them
+		if hash := server.Data[shadows]; hash != nil {
+			maps.DeleteFunc(hash.Fields, func(field, _ string) bool { return field != script.Reserved })
+		}
+	case 8:
+		delete(server.Data, shadows)
+	case 9:
+		server.Flushes, server.Swaps = pick(r, 0, 0, 1, 2), pick(r, 0, 0, 0, 1)
+	case 10:
+		server.IsShard, server.Policy, server.MaxMemory = r.chance(0.5), pick(r, "volatile-lru", "allkeys-lru", "allkeys-lfu"), pick(r, 0, 1<<20)
+	default: // a client of an older release has renewed
+		if set, lock := server.Data[key.Holders()], server.Data[key.Lock]; set != nil && lock != nil && strings.Contains(lock.Text, script.Reserved) {
+			set.Expiry = lock.Expiry
+		}
+	}
+}
+
+// sweepHeap has more shadows end than one sweep removes.
+func (d *drill) sweepHeap() {
+	fields := make(map[string]string)
+	for i := range script.FullSweep + 20 + d.IntN(40) {
+		fields[fmt.Sprint(d.prefix, i)] = "1 1  " + d.holders[0].Value
+	}
+	d.server.Data[script.ShadowsKey(d.prefix, 0)] = &simredis.Entry{Type: simredis.Hash, Fields: fields}
+	for range 2 {
+		_, _ = d.runScript(&d.server, encodeCall(model.Call{Prefix: d.prefix, Sweeps: true, Wall: d.micros})) // it records any error
+	}
+}
