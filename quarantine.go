@@ -62,12 +62,10 @@ func (q *quarantine) judge(c uptime.Contact) (stream.Eligibility, *script.Note) 
 	if found.Promoted {
 		forgotAt(found.PromotionAge, promoted)
 	}
-	switch found.Loss {
-	case script.Flush:
-		forgotAt(found.LossAge, flushed)
-	case script.Eviction:
+	if found.Loss == script.Eviction {
 		forgotAt(found.LossAge, evicted)
-	case script.NoLoss:
+	} else if found.Loss != script.NoLoss {
+		forgotAt(found.LossAge, flushed)
 	}
 	e.LongerTTL, e.Witnesses = q.ttls.observe(q.node, c, e.Age)
 	switch {

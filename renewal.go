@@ -15,8 +15,6 @@ const (
 	// maxRenewing bounds the scheduled renewals under way from one backlog, so that a burst cannot fill the queues.
 	// A client with more grants than that is a crowded one.
 	maxRenewing = 1024
-	// maxRenewalRepeats lets an Extend find a flush, and then reclaim its keys.
-	maxRenewalRepeats = 2
 	// renewalTick gathers a crowded client's renewals into batches.
 	renewalTick = 1 << 24 * time.Nanosecond
 )
@@ -309,8 +307,7 @@ func (d *dispatcher) admitGrants(ctx context.Context, grants []*grant) (admissio
 	return entry, err
 }
 
-// renewNow renews grants outside the schedule, and returns the first failure. That takes one round each, and another
-// if keys have to be reclaimed, or if the first has only shown that a session is over.
+// renewNow renews grants outside the schedule, and returns the first failure. That takes one round each, or two if keys have to be reclaimed.
 func (k *keeper) renewNow(ctx context.Context, grants []*grant) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -321,17 +318,15 @@ func (k *keeper) renewNow(ctx context.Context, grants []*grant) error {
 	}
 	defer entry.dismiss()
 
-	for repeats := 0; ; repeats++ {
-		mayPass, err := k.renewOnce(ctx, grants)
-		if !mayPass || repeats == maxRenewalRepeats {
-			return err
-		}
+	reclaimed, err := k.renewOnce(ctx, grants)
+	if reclaimed {
+		_, err = k.renewOnce(ctx, grants)
 	}
+	return err
 }
 
-// renewOnce also reports whether another round may do better at once: each node that has not confirmed a key has
-// now been repaired, or has lost its marker.
-func (k *keeper) renewOnce(ctx context.Context, grants []*grant) (mayPass bool, failure error) {
+// renewOnce also reports whether it has failed only for want of keys that it has now reclaimed.
+func (k *keeper) renewOnce(ctx context.Context, grants []*grant) (reclaimed bool, failure error) {
 	d := k.dispatcher
 	renewals, rounds := make([]*renewal, len(grants)), make([]*round, len(grants))
 	k.mu.Lock()
@@ -362,7 +357,7 @@ func (k *keeper) renewOnce(ctx context.Context, grants []*grant) (mayPass bool, 
 			continue
 		}
 		failure = d.failure(r.round)
-		if _, heard := r.round.state(); heard.forgetful|heard.unmarked == 0 || heard.positive|heard.forgetful|heard.unmarked != d.everyNode() {
+		if _, heard := r.round.state(); heard.forgetful == 0 || heard.positive|heard.forgetful != d.everyNode() {
 			return false, failure
 		}
 	}

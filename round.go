@@ -105,8 +105,7 @@ type progress struct {
 // answers are the nodes that have said yes or no, whether or not they may vote.
 type answers struct {
 	positive, negative nodeSet
-	forgetful          nodeSet // those in quarantine that have said no to a renewal
-	unmarked           nodeSet // those whose answers no marker vouches for
+	forgetful          nodeSet // those in quarantine that have said no to a renewal, or that have just lost their marker
 }
 
 var (
@@ -147,9 +146,6 @@ func (r *round) record(node int, a *stream.Answer) {
 	cast(r.votes, node, v)
 	if v.kind == forgot {
 		r.forgetful |= only(node)
-	}
-	if a.Eligibility.IsUnmarked() {
-		r.unmarked |= only(node)
 	}
 	if negative {
 		r.negative |= only(node)
@@ -225,6 +221,8 @@ func (r *round) voteIn(a *stream.Answer) vote {
 		if a.Number > 0 {
 			v.kind = retains
 		}
+	case r.op.Verb == script.Renew && e.IsUnmarked() && mayReclaim(r.token.trust, e): // its quarantine begins with its next session
+		v.kind = forgot
 	case errors.Is(a.Err, errNeverHad):
 		v.kind = neverHad
 	case stream.IsPermanent(a.Err):

@@ -29,10 +29,10 @@ const (
 	customerTimeout = lockTTL + time.Second
 )
 
-func TestBooksBalanceThroughFaults(t *testing.T) {
-	nodes := rig.StartServers(t, 5, rig.Config{})
+// startShopping opens the accounts, and sets the customers to work until finishAndAudit is called.
+func startShopping(t *testing.T, nodes []*rig.Server) (w *workload, finishAndAudit func()) {
 	db := sqlrig.StartPostgreSQL(t).NewDatabase(t)
-	w := &workload{instances: startInstances(t, 2, db.DSN, rig.Addrs(nodes)), answers: map[string]decision{}}
+	w = &workload{instances: startInstances(t, 2, db.DSN, rig.Addrs(nodes)), answers: map[string]decision{}}
 	opening := balances{}
 	for i := range accountCount {
 		opening[nameOf(i)] = openingBalance
@@ -41,11 +41,39 @@ func TestBooksBalanceThroughFaults(t *testing.T) {
 
 	ctx, finish := context.WithCancel(t.Context())
 	var customers sync.WaitGroup
-	defer customers.Wait()
-	defer finish()
+	t.Cleanup(customers.Wait) // which follows the end of ctx
 	for i := range customerCount {
 		customers.Go(func() { w.shop(ctx, t, i) })
 	}
+	return w, func() {
+		finish()
+		customers.Wait()
+		w.audit(t, db, opening)
+	}
+}
+
+func TestBooksBalanceBesideACacheThatKeepsEvicting(t *testing.T) {
+	node := rig.StartServer(t, rig.Config{})
+	w, finishAndAudit := startShopping(t, []*rig.Server{node})
+	w.awaitMore(t, 1)
+	retriedBefore := w.retried.Load() // in the quarantine
+	evictedLocks := countEvictedLocks(t, node)
+	stop := rig.KeepEvicting(t, node.Admin)
+	w.awaitMore(t, transfersToApply/2)
+	finishAndAudit()
+
+	stop()
+
+	evicted := evictedLocks.Load()
+	if evicted < 100 {
+		t.Errorf("only %d lock keys were evicted", evicted)
+	}
+	t.Logf("%d lock keys evicted, %d requests sent again meanwhile", evicted, w.retried.Load()-retriedBefore)
+}
+
+func TestBooksBalanceThroughFaults(t *testing.T) {
+	nodes := rig.StartServers(t, 5, rig.Config{})
+	w, finishAndAudit := startShopping(t, nodes)
 
 	w.awaitMore(t, transfersToApply/5)
 	nodes[0].Kill()
@@ -63,9 +91,7 @@ func TestBooksBalanceThroughFaults(t *testing.T) {
 	nodes[3].Kill()
 	w.awaitMore(t, max(transfersToApply/5, transfersToApply-w.applied.Load()))
 
-	finish()
-	customers.Wait()
-	w.audit(t, db, opening)
+	finishAndAudit()
 
 	// The race detector reports on the instances through their exit status.
 	for _, service := range w.instances {
@@ -73,6 +99,22 @@ func TestBooksBalanceThroughFaults(t *testing.T) {
 		rig.Must(t, service.Signal(syscall.SIGTERM))
 		rig.Must(t, service.Wait())
 	}
+}
+
+func countEvictedLocks(t *testing.T, node *rig.Server) *atomic.Int64 {
+	rig.Must(t, node.Admin.ConfigSet(t.Context(), "notify-keyspace-events", "Ke").Err())
+	events, count := node.Admin.PSubscribe(t.Context(), "__keyspace@0__:ledger:account-*"), new(atomic.Int64)
+	var counter sync.WaitGroup
+	counter.Go(func() {
+		for range events.Channel() {
+			count.Add(1)
+		}
+	})
+	t.Cleanup(func() {
+		_ = events.Close()
+		counter.Wait()
+	})
+	return count
 }
 
 func nameOf(account int) string { return fmt.Sprint("account-", account) }

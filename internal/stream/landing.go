@@ -68,9 +68,7 @@ func (c *conn) decode(l *landing) (broken error) {
 	if l.isUnmarked {
 		c.eligibility = &unmarked
 		for i := range c.answers {
-			if a := &c.answers[i]; a.Eligibility != &noEligibility {
-				a.Eligibility = &unmarked
-			}
+			c.answers[i].Eligibility = &unmarked
 		}
 	}
 	if l.firstErr == nil {
@@ -123,8 +121,9 @@ func (c *conn) landLocked(p *pass, l *landing, isAwaited bool) {
 		}
 	}
 	if l.sweep.isSent {
-		c.noteSweepLocked(p, l.sweep, l.swept)
+		c.noteSweepLocked(l.sweep, l.swept)
 	}
+	c.resumeSweepingLocked(p)
 	if c.dial != nil && c.dial.isDone || b.isStopped {
 		b.callLocked()
 	}

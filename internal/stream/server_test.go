@@ -19,6 +19,7 @@ type manner struct {
 	dialErr      error
 	dialHangs    bool
 	isUnbuffered bool
+	garbles      string // the errand or the plain command whose reply has the wrong shape
 }
 
 // A fakeServer answers each request with the number that is the name of its key.
@@ -29,6 +30,7 @@ type fakeServer struct {
 	mu sync.Mutex
 	manner
 	lacksScript   bool
+	marker        string
 	ended, sweeps int // shadows that a sweep would find, and the sweeps so far
 	ran           []int
 	calls         [][]int // as they arrived, whether they ran or not
@@ -82,7 +84,9 @@ func (s *fakeServer) replyLocked(call wire.Call) any {
 	case s.lacksScript:
 		return script.ServerError("NOSCRIPT No matching script")
 	case call.Identify:
-		return []any{[]any{"run id", "1000"}}
+		return []any{[]any{"run id", "1000", "", "master", "", "", "", []any{"marker", s.marker}}}
+	case call.Sweeps && s.garbles == "sweep":
+		return "rubbish"
 	case call.Sweeps:
 		swept := min(s.ended, script.FullSweep)
 		s.ended, s.sweeps = s.ended-swept, s.sweeps+1
@@ -95,6 +99,13 @@ func (s *fakeServer) replyLocked(call wire.Call) any {
 		s.ran, entries = append(s.ran, idOf(op)), append(entries, int64(idOf(op)))
 	}
 	return entries
+}
+
+func (s *fakeServer) markerLocked() any {
+	if s.garbles == "hget" {
+		return int64(1)
+	}
+	return s.marker
 }
 
 func idOf(op *script.Op) int {
@@ -158,6 +169,10 @@ func (s *fakeSocket) serve(commands [][]string) error {
 		return nil
 	}
 	for _, command := range commands {
+		if command[0] == "hget" {
+			s.owed = append(s.owed, owedReply{wire.AppendReply(nil, server.markerLocked()), time.Now().Add(server.delay)})
+			continue
+		}
 		call := wire.Decode(command)
 		var ids []int
 		for _, op := range call.Ops {

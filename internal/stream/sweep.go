@@ -35,7 +35,7 @@ func (c *conn) appendSweepLocked(p *pass, slot int) sweep {
 }
 
 // noteSweepLocked goes on in the same slot after a full sweep, and otherwise in a shard's next slot, while that is likely to find something.
-func (c *conn) noteSweepLocked(p *pass, done sweep, swept int64) {
+func (c *conn) noteSweepLocked(done sweep, swept int64) {
 	isFull := swept >= script.FullSweep
 	c.sweepSlot, c.sweepsLeft = done.slot, max(c.sweepsLeft-1, 0)
 	if c.isShard && swept > 0 {
@@ -52,7 +52,11 @@ func (c *conn) noteSweepLocked(p *pass, done sweep, swept int64) {
 			break
 		}
 	}
-	if len(c.flights) == 0 && !c.batcher.isStopped && c.isOpenLocked() {
+}
+
+// resumeSweepingLocked sends a sweep by itself, if one is to follow and no batch is under way.
+func (c *conn) resumeSweepingLocked(p *pass) {
+	if c.sweepsLeft > 0 && len(c.flights) == 0 && !c.batcher.isStopped && c.isOpenLocked() {
 		c.flyLocked(p, flight{prelude: prelude{sweep: c.appendSweepLocked(p, 0)}})
 	}
 }

@@ -41,13 +41,19 @@ for i = 1, size do
     local ttl = ARGV[a + 1]
     if time == nil then
       local reading = try('TIME')
-      time = not reading.err and reading[1] * 1000 + math.floor(reading[2] / 1000)
+      time = false
+      if not reading.err then
+        time = reading[1] * 1000 + math.floor(reading[2] / 1000)
+      end
     end
     if ttl ~= stamped_for then
       stamp, stamped_for = string.format('%.0f %.0f  ', (time or WALL) + ttl, WALL + ttl), ttl
     end
 
-    reply = contended and define().yield_to_line(i, k, a, keys, args)
+    reply = false -- until something stops it
+    if contended then
+      reply = define().yield_to_line(i, k, a, keys, args)
+    end
     if not reply then
       local answer = try('SET', lock, value, 'NX', 'PX', ttl)
       if not answer then
@@ -56,7 +62,9 @@ for i = 1, size do
         reply = define().failure(answer.err .. ' (SET)', i, k, keys)
       else
         answer = try('HSETNX', SHADOWS, lock, stamp .. value)
-        reply = answer ~= 1 and define().meet_shadow(i, k, a, keys, answer)
+        if answer ~= 1 then
+          reply = define().meet_shadow(i, k, a, keys, answer)
+        end
       end
     end
     if not reply then

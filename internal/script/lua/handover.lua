@@ -3,7 +3,7 @@
 
 -- A handle's value gets no reprieve, which could make one that a snapshot has brought back outlast the quarantine.
 local function shade_handle(lock, handle, millis)
-  Shadow.write(lock, moment() + millis, NO_REPRIEVE, '', handle)
+  Shadow.write(lock, moment() + millis, NO_HOLDER, '', handle)
 end
 
 -- Swap: puts the handle's value in the place of the lease's.

@@ -10,8 +10,8 @@ local Shadow = {}
 -- What a lock key stands for if it is missing, and its shadow still keeps rivals out.
 local GONE = {}
 
--- In place of an end by a client's clock, for a shadow that gets no reprieve.
-local NO_REPRIEVE = 0
+-- In place of an end by a client's clock: for a shadow that has had its reprieve, and for a handle's, which gets none.
+local NO_REPRIEVE, NO_HOLDER = 0, 1
 
 -- The TTL that a lock value states, or nil if the value is another library's.
 local function ttl_in(value)
@@ -103,7 +103,8 @@ local function occupant(lock)
     return found
   end
   local left, is_reprieve = Shadow.time_left(shadow)
-  if left <= 0 then
+  -- No lease rests on a handle. One that is gone may have been resumed and released by an older release.
+  if left <= 0 or shadow.by_client == NO_HOLDER and not has_evicted() then
     try('HDEL', SHADOWS, lock) -- or a client whose clock is behind would revive it
     return false
   elseif shadow.mode ~= '' then

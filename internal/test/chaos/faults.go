@@ -32,6 +32,9 @@ var (
 		{Name: "rolling restart", inject: (*Run).rollingRestart},
 		{Name: "pause nodes", inject: (*Run).pauseNodes},
 		{Name: "failover to a lagging replica", inject: (*Run).failover},
+		{Name: "a full cache", inject: (*Run).fillCaches},
+		{Name: "lock keys deleted", inject: (*Run).deleteLockKeys},
+		{Name: "flush", inject: (*Run).flush},
 		{Name: "early expiry on one node", inject: (*Run).expireOnOneNode, voidsExclusion: true},
 		{Name: "early expiry on all nodes", inject: (*Run).expireEverywhere, voidsExclusion: true},
 	}
@@ -210,11 +213,48 @@ func (r *Run) failover() func() {
 	return func() { master.StartEmpty(r.t) }
 }
 
-// expireEarly does to a node's keys what a forward step of its clock would.
+// fillCaches has every node evict, locks first, until it is healed.
+func (r *Run) fillCaches() func() {
+	var stops []func()
+	r.strike(func() {
+		for _, node := range r.voters {
+			stops = append(stops, rig.KeepEvicting(r.t, node.Admin))
+		}
+	})
+	return func() {
+		for _, stop := range stops {
+			stop()
+		}
+	}
+}
+
+func (r *Run) flush() func() {
+	r.strike(r.each(r.someVoters(3+r.rand.IntN(3)), func(node *fleet.Node, tb testing.TB) {
+		rig.Must(tb, node.Admin.FlushAll(tb.Context()).Err())
+	}))
+	return nothingToHeal
+}
+
+const deleteVolatileKeys = `
+	for _, key in ipairs(redis.call('KEYS', '*')) do
+		if redis.call('PTTL', key) >= 0 then redis.call('DEL', key) end
+	end`
+
+func (r *Run) deleteLockKeys() func() {
+	r.strike(r.each(r.voters, func(node *fleet.Node, tb testing.TB) {
+		rig.Must(tb, node.Admin.Eval(tb.Context(), deleteVolatileKeys+" return 0", nil).Err())
+	}))
+	return nothingToHeal
+}
+
+// expireEarly ends a node's keys and their shadows, and leaves its marker. A forward step of its clock does that if
+// its clients' clocks are wrong too. Only the fence is left then.
 func expireEarly(node *fleet.Node, tb testing.TB) {
-	const script = `
-		for _, key in ipairs(redis.call('KEYS', '*')) do
-			if redis.call('PTTL', key) >= 0 then redis.call('DEL', key) end
+	const script = deleteVolatileKeys + `
+		for _, hash in ipairs(redis.call('KEYS', '*}shadows')) do
+			for _, field in ipairs(redis.call('HKEYS', hash)) do
+				if field ~= '~redlock~' then redis.call('HDEL', hash, field) end
+			end
 		end
 		return 0`
 	rig.Must(tb, node.Admin.Eval(tb.Context(), script, nil).Err())

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -223,7 +224,7 @@ func (r *Run) checkNothingIsLeft(prefix string) {
 			keys, err := node.Admin.Keys(r.t.Context(), prefix+"*").Result()
 			rig.Must(r.t, err)
 			keys = slices.DeleteFunc(keys, func(key string) bool {
-				return strings.HasSuffix(key, "}fence") || strings.HasSuffix(key, "}promoted")
+				return strings.HasSuffix(key, "}fence") || strings.HasSuffix(key, "}promoted") || awaitsSweep(r.t, node, key)
 			})
 			if len(keys) == 0 {
 				break
@@ -234,6 +235,26 @@ func (r *Run) checkNothingIsLeft(prefix string) {
 			time.Sleep(50 * time.Millisecond)
 		}
 	}
+}
+
+// awaitsSweep reports whether a key has only holders that have expired. An idle client sweeps none.
+func awaitsSweep(t *testing.T, node *fleet.Node, key string) bool {
+	var expiries []int64
+	switch {
+	case strings.HasSuffix(key, "}shadows"):
+		for _, shadow := range node.Admin.HGetAll(t.Context(), key).Val() {
+			ends, _, _ := strings.Cut(shadow, " ")
+			expiry, _ := strconv.ParseInt(ends, 10, 64) // the marker has none
+			expiries = append(expiries, expiry)
+		}
+	case strings.Contains(key, "}holders:"):
+		for _, holder := range node.Admin.ZRangeWithScores(t.Context(), key, 0, -1).Val() {
+			expiries = append(expiries, int64(holder.Score))
+		}
+	default:
+		return false
+	}
+	return !slices.ContainsFunc(expiries, func(expiry int64) bool { return expiry > time.Now().UnixMilli() })
 }
 
 // endWorkers fails if one of them met an unexpected error or a data race.

@@ -24,7 +24,13 @@ func (d *drill) markerID() string {
 // forget has the server lose something, or say that it may have.
 func (d *drill) forget(key *script.Key) {
 	r, server, shadows := d.random, &d.server, script.ShadowsKey(d.prefix, 0)
-	switch r.IntN(12) {
+	switch r.IntN(13) {
+	case 12: // someone has tampered with the values in the shadows
+		if hash := server.Data[shadows]; hash != nil {
+			for field, text := range hash.Fields {
+				hash.Fields[field] = strings.Replace(text, " redlock:", " other:", 1)
+			}
+		}
 	case 0, 1, 2, 3:
 		server.Evicted = pick(r, 0, 1, 10)
 		delete(server.Data, key.Lock)
@@ -53,14 +59,28 @@ func (d *drill) forget(key *script.Key) {
 	}
 }
 
-// sweepHeap has more shadows end than one sweep removes.
+// sweepHeap has more shadows end than one sweep removes. At first their set of holders is out of reach, as while its slot moves.
 func (d *drill) sweepHeap() {
 	fields := make(map[string]string)
 	for i := range script.FullSweep + 20 + d.IntN(40) {
 		fields[fmt.Sprint(d.prefix, i)] = "1 1  " + d.holders[0].Value
 	}
 	d.server.Data[script.ShadowsKey(d.prefix, 0)] = &simredis.Entry{Type: simredis.Hash, Fields: fields}
-	for range 2 {
+	set := d.keys[0].Holders()
+	fields[set], d.server.Data[set] = "1 1 set "+d.keys[0].Lock, &simredis.Entry{Type: simredis.SortedSet}
+	d.refuse("NOPERM no permission", "PTTL")
+	for i := range 4 {
+		if i == 2 {
+			d.server.Refuse = nil
+		}
 		_, _ = d.runScript(&d.server, encodeCall(model.Call{Prefix: d.prefix, Sweeps: true, Wall: d.micros})) // it records any error
 	}
+}
+
+// restoreUnshaded undoes a claim whose shadow has gone.
+func (d *drill) restoreUnshaded() {
+	try := d.tries[0]
+	try.Verb, try.Args.Key = script.Restore, &d.keys[0]
+	d.server.Data[d.keys[0].Lock] = &simredis.Entry{Text: try.Args.Value, Expiry: d.micros/1000 + 500}
+	_, _ = d.runScript(&d.server, encodeCall(model.Call{Ops: []*script.Op{&try}, Prefix: d.prefix, Wall: d.micros})) // it records any error
 }

@@ -61,6 +61,10 @@ func (w *world) evictAnyKeys() {
 		switch {
 		case slices.Contains(gone, script.ShadowsKey(w.prefix, 0)):
 			n.loseData()
+			// Its sets of holders are left to be evicted too.
+			for key := range n.process.Data {
+				n.overlong[key] = n.overlong[key] || strings.Contains(key, "}holders:")
+			}
 		case slices.ContainsFunc(gone, func(key string) bool { return strings.HasSuffix(key, "}fence") }):
 			// No quarantine follows, so only the clients' clocks keep the fences rising.
 			n.history.Losses = append(n.history.Losses, check.Loss{At: n.now(), Unguarded: true})
@@ -142,9 +146,11 @@ func (w *world) restartBehindProxy() {
 // sweepAll sweeps as a client would long afterwards, so that only what no sweep removes is left.
 func (w *world) sweepAll() {
 	for _, n := range w.nodes {
-		sweep := encodeCall(model.Call{Prefix: w.prefix, Sweeps: true, Wall: n.wall() + (200 * 365 * day).Microseconds()})
+		server, afterwards := n.process.Server, n.wall()+(200*365*day).Microseconds()
+		server.Clock = func() int64 { return afterwards }
+		sweep := encodeCall(model.Call{Prefix: w.prefix, Sweeps: true, Wall: afterwards})
 		for swept := any(nil); swept != int64(0); {
-			reply, _ := w.runScript(&n.process.Server, sweep) // it records any error
+			reply, _ := w.runScript(&server, sweep) // it records any error
 			swept = reply.([]any)[0]
 		}
 	}

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -172,13 +173,13 @@ func (w *world) disperse() {
 
 func (w *world) checkAllExpires() {
 	w.sleep(scale(2*w.longestTTL+w.longestKey+w.timeout+1200*ms, 1+w.drift))
+	isRecord := regexp.MustCompile(`\}(fence|promoted|since|shadows)$`).MatchString
+	w.checkLeftovers(func(key, _ string) bool { return !isRecord(key) && !strings.Contains(key, "}holders:") })
 	w.sweepAll()
-	w.checkLeftovers(func(key, _ string) bool {
-		return !strings.HasSuffix(key, "}fence") && !strings.HasSuffix(key, "}promoted") && !strings.HasSuffix(key, "}since") && !strings.HasSuffix(key, "}shadows")
-	})
+	w.checkLeftovers(func(key, _ string) bool { return !isRecord(key) })
 	for _, n := range w.nodes {
 		left := slices.DeleteFunc(slices.Sorted(maps.Keys(n.shadows())), func(field string) bool { return field == script.Reserved })
-		w.expect(noLeftovers, len(left) == 0 || len(n.overlong) > 0, "%v still has the shadows %q", n, left)
+		w.expect(noLeftovers, len(left) == 0, "%v still has the shadows %q", n, left)
 	}
 }
 

@@ -116,6 +116,9 @@ func (l *lock) applyExclusive(op *script.Op, reply script.Reply) outcome {
 		return yes
 	}
 
+	if op.Verb == script.Release && isOwn { // the shadow of a key that is there can be no other's, unless someone has tampered with it
+		l.shadows[l.key.Lock] = shadow{}
+	}
 	switch {
 	case op.Verb == script.Release, op.Verb == script.Lapse && isBarred:
 		l.free(a.Value, a.Ticket)

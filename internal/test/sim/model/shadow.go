@@ -103,15 +103,21 @@ func (l *lock) take(value string, millis int64) {
 	l.shadows[l.key.Lock] = shadow{l.moment() + millis, l.wall() + millis, "", value}
 }
 
+// noHolder stands for a client's clock in the shadow of a handle.
+const noHolder = 1
+
 // keepForHandle is take, with no reprieve.
 func (l *lock) keepForHandle(value string, millis int64) {
 	l.take(value, millis)
-	l.shadows[l.key.Lock] = shadow{l.moment() + millis, 0, "", value}
+	l.shadows[l.key.Lock] = shadow{l.moment() + millis, noHolder, "", value}
 }
 
 // shadowLeft is how long the lock's shadow keeps rivals out, and whether only a client's clock says so.
 func (l *lock) shadowLeft() (left int64, isReprieve bool) {
 	sh := l.shadow()
+	if sh.byClient == noHolder && !l.exists && !l.hasEvicted() { // it has been deleted, and keeps nobody out
+		return 0, false
+	}
 	if sh.ends > l.moment() {
 		return min(sh.ends-l.moment(), script.Lasts(sh.value).Milliseconds()), false
 	}
