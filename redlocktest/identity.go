@@ -20,6 +20,10 @@ func longRunningMaster() server.Hook {
 			randomID(), 0),
 	}
 	return func(peer *server.Peer, command string, args ...string) bool {
+		if command == "HRANDFIELD" { // miniredis would sort all the shadows for a sweep, and a test's do no harm
+			peer.WriteLen(0)
+			return true
+		}
 		if command != "INFO" || len(args) != 1 {
 			return false
 		}

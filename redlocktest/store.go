@@ -59,7 +59,9 @@ func (s *store) run(peer *server.Peer, command string, args []string) {
 		s.shiftLocked(distinct, behind)
 		return
 	}
-	s.sweepLocked(now)
+	if !isMarkerRead(command, args) {
+		s.sweepLocked(now)
+	}
 	switch command {
 	case "SELECT":
 		if db, err := strconv.Atoi(strings.Join(args, " ")); err == nil {
@@ -70,6 +72,11 @@ func (s *store) run(peer *server.Peer, command string, args []string) {
 		defer s.mu.Lock()
 	}
 	s.commands.Dispatch(peer, append([]string{command}, args...))
+}
+
+// isMarkerRead reports whether a command is the one that follows each batch. Its key has no TTL.
+func isMarkerRead(command string, args []string) bool {
+	return command == "HGET" && len(args) == 2 && args[1] == script.Reserved
 }
 
 // lockScriptCall splits a call of the library's script. It reports false for any other command.

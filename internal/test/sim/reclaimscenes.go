@@ -55,8 +55,12 @@ func (w *world) blackoutWithTrust(trust time.Duration, failsOver bool) {
 		return
 	}
 	c.letLand()
-	isPromoted := w.chance(0.5)
+	isPromoted, isFlushed := w.chance(0.5), !failsOver && w.chance(0.5)
 	for _, n := range w.nodes {
+		if isFlushed {
+			n.flush()
+			continue
+		}
 		switch old := n.kill(); {
 		case !failsOver:
 			startEmpty(n, old)
@@ -66,7 +70,9 @@ func (w *world) blackoutWithTrust(trust time.Duration, failsOver bool) {
 			n.bootWithLoss(simredis.Data{}, ancient)
 		}
 	}
-	c.lookAround()
+	if !isFlushed { // which falls into the client's session
+		c.lookAround()
+	}
 	var want error
 	if trust > longestRevocation || failsOver && !isPromoted {
 		want = redlock.ErrNoQuorum

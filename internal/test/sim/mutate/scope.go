@@ -20,7 +20,8 @@ var goFiles = map[string][]string{
 		"Stream.dropConnLocked", "Stream.timeOutLocked", "Stream.failQueueLocked",
 	},
 	"internal/stream/landing.go": {"landing.isDown", "conn.landLocked", "conn.classify"}, // the window, and the health of servers
-	"internal/stream/pass.go":    {"pass.finish"},                                        // writing
+	"internal/stream/marker.go":  nil,
+	"internal/stream/pass.go":    {"pass.finish"}, // writing
 	"internal/stream/read.go": { // who reads
 		"conn.Read", "conn.read", "conn.lend", "conn.readAsCaller",
 	},
