@@ -55,9 +55,17 @@ func cutLength(b []byte) (n int, rest []byte) {
 	return n, b[2:]
 }
 
+var markerReply = wire.AppendReply(nil, scriptedMarker)
+
 func (s *instantSocket) appendReply(out []byte) []byte {
+	if string(s.command[0]) == "hget" {
+		return append(out, markerReply...)
+	}
 	keys, _ := strconv.Atoi(string(s.command[2]))
-	plan, args := s.command[3+keys], s.command[6+keys:]
+	plan, args := s.command[3+keys], s.command[5+keys:]
+	if bytes.HasPrefix(s.command[4+keys], []byte("sweep")) {
+		return append(out, ":0\r\n"...)
+	}
 	if len(plan) == 0 {
 		return wire.AppendReply(out, []any{s.node.identity()})
 	}

@@ -230,8 +230,8 @@ func TestTimingAStepBackAfterASmallGainHidesNoSuspend(t *testing.T) {
 	})
 }
 
-// onQuietStage leaves the next reading of the clocks to the keeper. The batcher looks at its streams only a quarter of a node
-// timeout after a request.
+// onQuietStage leaves the next reading of the clocks to the keeper. The batcher looks at its streams only a quarter of a
+// second after a request.
 func onQuietStage(t *testing.T, story func(s *stage)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) { story(newStage(t, WithNodeTimeout(time.Minute))) })
@@ -253,7 +253,7 @@ func TestTimingAPauseAfterTheKeepersLookDoesNotDelayTheNext(t *testing.T) {
 func TestTimingAPauseInsideAReadingOfTheClocksIsNoLeap(t *testing.T) {
 	onQuietStage(t, func(s *stage) {
 		lease := s.acquire("k", WithoutRenewal())
-		time.Sleep(100 * milli)
+		time.Sleep(600 * milli) // past the batcher's looks after the acquire and the announcement, which fall on the keeper's
 		s.nextReading.Store(new(func(time.Time) time.Time {
 			time.Sleep(5 * time.Second)
 			return time.Now()

@@ -82,12 +82,14 @@ func (n *scriptedNode) set(m manner) {
 	n.manner = m
 }
 
+const scriptedMarker = "first 1 none"
+
 func (n *scriptedNode) identity() any {
 	mode := "standalone"
 	if n.isShard {
 		mode = "cluster"
 	}
-	return []any{n.name, strconv.Itoa(int(time.Since(n.started).Seconds())), mode, "master"}
+	return []any{n.name, strconv.Itoa(int(time.Since(n.started).Seconds())), mode, "master", "", "", "", []any{"marker", scriptedMarker}}
 }
 
 func (n *scriptedNode) replyLocked(m manner, call wire.Call) any {
@@ -103,9 +105,12 @@ func (n *scriptedNode) replyLocked(m manner, call wire.Call) any {
 			entries = append(entries, max(op.Number, 1))
 		}
 	}
-	if call.Identify {
+	switch {
+	case call.Identify:
 		entries = append(entries, n.identity())
-	} else {
+	case call.Sweeps:
+		entries = append(entries, int64(0))
+	default:
 		n.calls++
 	}
 	if m.failure != nil {
@@ -141,11 +146,16 @@ func (s *scriptedSocket) serve(commands [][]string) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, command := range commands {
-		call, m := wire.Decode(command), n.manner
+		m := n.manner
 		if !n.hasGreeted {
 			n.hasGreeted, m = true, manner{}
 		}
-		reply := wire.AppendReply(nil, n.replyLocked(m, call))
+		var call wire.Call
+		reply := wire.AppendReply(nil, scriptedMarker)
+		if command[0] != "hget" {
+			call = wire.Decode(command)
+			reply = wire.AppendReply(nil, n.replyLocked(m, call))
+		}
 		s.isHung = s.isHung || m.hangs
 		if s.isHung {
 			continue

@@ -160,8 +160,9 @@ func TestDoctor(t *testing.T) {
 
 	rig.Must(t, first.Admin.Do(t.Context(), "CONFIG", "SET", "maxmemory-policy", "allkeys-lru").Err())
 	rig.Must(t, first.Admin.Do(t.Context(), "CONFIG", "SET", "maxmemory", "1gb").Err())
+	m.run(exitUnknown, "doctor").stdout.await(t, "(?s)warning: +"+first.Addr+": policy allkeys-lru.*dedicated server")
+
+	rig.RunOn(t, m.servers[:1], "SET", record, 120000)
 	health = m.run(exitUnsafe, "doctor", "--json").wantSaid("unsafe").object()
-	wantFields(t, element(health["findings"], 0), fields{
-		"severity": "critical", "addr": first.Addr, "problem": matching("allkeys-lru"), "remedy": matching("noeviction"),
-	})
+	wantFields(t, element(health["findings"], 0), fields{"severity": "critical", "problem": matching("MaxTTL"), "remedy": matching("--max-ttl")})
 }

@@ -22,28 +22,31 @@ const scanPage = 2048
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 
 func (n *serverNode) Scan(ctx context.Context, prefix string, found func(name string)) error {
-	return n.scan(ctx, n.endpoint, prefix, found)
+	return n.scan(ctx, n.endpoint, onlySite.Slots, prefix, found)
 }
 
 func (n *clusterNode) Scan(ctx context.Context, prefix string, found func(name string)) error {
 	if err := n.reloadMap(ctx); err != nil {
 		return err
 	}
-	shards := make(map[*redis.Client]bool)
+	shards := make(map[*redis.Client][]int)
 	var errs []error
 	for _, slot := range script.SlotsUnder(n.Prefix + prefix) {
 		if shard, err := n.masterOf(ctx, slot); err == nil {
-			shards[shard] = true
+			shards[shard] = append(shards[shard], slot)
 		} else if errs == nil {
 			errs = append(errs, classify(err))
 		}
 	}
 	failures := make(chan error, len(shards))
 	var wg sync.WaitGroup
-	for shard := range shards {
+	for shard, slots := range shards {
+		if script.HasHashTag(n.Prefix) {
+			slots = onlySite.Slots
+		}
 		wg.Go(func() {
 			to := endpoint{redis: shard, addr: shard.Options().Addr}
-			if err := n.scan(ctx, to, prefix, found); err != nil {
+			if err := n.scan(ctx, to, slots, prefix, found); err != nil {
 				failures <- advice.Errorf("shard %s: %w", to.addr, err)
 			}
 		})
@@ -76,8 +79,8 @@ func (n *clusterNode) reloadMap(ctx context.Context) error {
 	return nil
 }
 
-// scan is [Node.Scan] for one server. It reads only the first bytes of each value, which may be anyone's data.
-func (c *Config) scan(ctx context.Context, server endpoint, prefix string, found func(name string)) (err error) {
+// scan is [Node.Scan] for one server, which has its shadows in these slots. It reads only the first bytes of each value, which may be anyone's data.
+func (c *Config) scan(ctx context.Context, server endpoint, slots []int, prefix string, found func(name string)) (err error) {
 	rdb, hangUp := interruptibleClient(ctx, server.options(c.Timeout))
 	defer hangUp()
 
@@ -91,15 +94,48 @@ func (c *Config) scan(ctx context.Context, server endpoint, prefix string, found
 		if err != nil {
 			return classify(err)
 		}
-		for _, key := range keys {
-			if name, ok := strings.CutPrefix(key, c.Prefix); ok {
-				found(name)
-			}
-		}
+		c.report(keys, found)
 		if cursor == 0 {
-			return nil
+			return classify(c.scanShadows(ctx, rdb, slots, pattern, found))
 		}
 	}
+}
+
+func (c *Config) report(keys []string, found func(name string)) {
+	for _, key := range keys {
+		if name, ok := strings.CutPrefix(key, c.Prefix); ok && !strings.Contains(name, script.Reserved) {
+			found(name)
+		}
+	}
+}
+
+// scanShadows finds the locks whose keys have been evicted or deleted, among others. It skips a slot that is on the move.
+func (c *Config) scanShadows(ctx context.Context, rdb *redis.Client, slots []int, pattern string, found func(name string)) error {
+	for some := range slices.Chunk(slots, scanPage) {
+		pipe, pages := rdb.Pipeline(), make([]*redis.ScanCmd, len(some))
+		for i, slot := range some {
+			pages[i] = pipe.HScan(ctx, script.ShadowsKey(c.Prefix, slot), 0, pattern, scanPage)
+		}
+		if _, err := pipe.Exec(ctx); unlessRefusal(err) != nil {
+			return err
+		}
+		for i, page := range pages {
+			for {
+				pairs, cursor, err := page.Result()
+				if err != nil && !stream.IsMoving(err) {
+					return err
+				}
+				for pair := range slices.Chunk(pairs, 2) {
+					c.report(pair[:1], found)
+				}
+				if cursor == 0 {
+					break
+				}
+				page = rdb.HScan(ctx, script.ShadowsKey(c.Prefix, some[i]), cursor, pattern, scanPage)
+			}
+		}
+	}
+	return nil
 }
 
 // locksAmong returns the keys that are locks, and those that have just left with their slots, which may be.

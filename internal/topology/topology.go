@@ -27,7 +27,7 @@ type Node interface {
 	Subscribe(ctx context.Context, channel string, confirmed func(), receive func(message string)) error
 	// Servers lists the processes that can have this client's keys.
 	Servers() ([]Server, error)
-	// Scan calls found, from any goroutine, for each key that starts with prefix and has what looks like a lock of this library.
+	// Scan calls found, from any goroutine, for each key that starts with prefix and has what looks like a lock of this library, or a shadow.
 	// Both leave out the client's prefix. A key may come twice.
 	Scan(ctx context.Context, prefix string, found func(name string)) error
 	// Close closes the node's go-redis client, unless that is the user's. Its streams must have ended.

@@ -3,12 +3,14 @@ package contract
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/script"
 	"github.com/redlock/redlock/internal/test/rig"
 	"github.com/redlock/redlock/internal/test/rig/testbed"
 )
@@ -133,6 +135,15 @@ func TestLeasesGoOnUnderAVolatilePolicy(t *testing.T) {
 			c.wantRivalsTo(rival, redlock.ErrBusy)
 			c.evictAll(policy)
 			c.wantState(c.client(), redlock.StateHeld)
+			c.evictAll(policy)
+			var listed []string
+			for status, err := range rival.List(c.Context(), "") {
+				rig.Must(c, err)
+				listed = append(listed, status.Key)
+			}
+			if slices.Sort(listed); !slices.Equal(listed, slices.Sorted(slices.Values(heldKeys))) {
+				c.Fatalf("the list has %q", listed)
+			}
 			c.evictAll(policy)
 			for _, lease := range leases {
 				rig.Must(c, lease.Extend(c.Context()))
@@ -423,4 +434,22 @@ func TestANewServerNamesTheSwitchForDevelopment(t *testing.T) {
 	t.Parallel()
 	client := testbed.Open(t, []string{rig.StartServer(t, rig.Config{}).Addr})
 	rig.WantMention(t, testbed.TryOnce(t.Context(), client.Mutex("k")), "votes in about", "WithoutQuarantine")
+}
+
+func TestAReshardCostsAShardThatWasFlushedAndPromotedNoQuarantine(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	cluster := rig.StartCluster(t, rig.Access{})
+	shard := cluster.AddReplica(t, cluster.Masters[0])
+	cluster.TakeOver(t, cluster.Masters[0], shard)
+	rig.RunOn(t, []*rig.Server{shard.Server}, "FLUSHALL")
+	key := script.KeyIn(100)
+	veteran := testbed.Open(t, []string{cluster.URL()}, quarantineOptions()...)
+	rig.Must(t, veteran.Mutex(key).Do(rig.Context(t), doNothing))
+	for slot := range 3 {
+		cluster.BeginMove(t, script.KeyIn(slot), cluster.Masters[1]).Finish(t)
+		for _, client := range []*redlock.Client{testbed.Open(t, []string{cluster.URL()}, quarantineOptions()...), veteran} {
+			rig.Must(t, testbed.TryOnce(t.Context(), client.Mutex(key)))
+		}
+	}
 }
