@@ -69,7 +69,7 @@ func (n *node) lookOut(ctx context.Context) {
 }
 
 func (n *node) observe(o stream.Outcome) {
-	if o.IsDown {
+	if o.IsDown || stream.HasCode(o.Err, "OOM", "MISCONF") { // a server that refuses writes grants nothing either
 		n.reporter.warn("redlock: node down", n.addr, o.Err)
 	}
 	if n.observer != nil {

@@ -80,19 +80,19 @@ func (q *quarantine) judge(c uptime.Contact) (stream.Eligibility, *script.Note) 
 	return e, found.Note
 }
 
-// A forgetting is what has put a server in quarantine. It is worded to go between "it" and "lately".
+// A forgetting is what has put a server in quarantine. It is worded to follow "it".
 type forgetting string
 
 const (
-	started  forgetting = "started"
-	replaced forgetting = "took another server's place"
-	promoted forgetting = "was promoted"
-	flushed  forgetting = "was found flushed"
-	evicted  forgetting = "was found to evict any key"
+	started  forgetting = "started lately"
+	replaced forgetting = "took another server's place lately"
+	promoted forgetting = "was promoted lately"
+	flushed  forgetting = "shows a flush or another loss of data, which Redis does not date,"
+	evicted  forgetting = "has evicted keys under an allkeys policy"
 )
 
 func (f forgetting) quarantineFor(left time.Duration) error {
-	err := fmt.Errorf("%w: it %s lately and may have forgotten a lock that is still held; it votes in about %v", ErrQuarantined, f, roundUp(left, time.Second))
+	err := fmt.Errorf("%w: it %s and may have forgotten a lock that is still held; it votes in about %v", ErrQuarantined, f, roundUp(left, time.Second))
 	switch f {
 	case started:
 		return advice.Remedy(err, "in development, %s spares that wait", advice.NoQuarantine)

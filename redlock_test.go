@@ -84,7 +84,7 @@ func TestLabelsGrantNothing(t *testing.T) {
 		rig.WantError(t, testbed.TryOnce(t.Context(), second), redlock.ErrBusy)
 
 		// Nor does a like label let the first holder free the second's lock.
-		rig.RunOn(t, bed.Servers, "DEL", key)
+		rig.Forget(t, bed.Servers, key)
 		lease := testbed.Acquire(t, second)
 		rig.WantError(t, first.Release(), redlock.ErrLost)
 		rig.Must(t, lease.Extend(t.Context()))

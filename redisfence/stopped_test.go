@@ -37,7 +37,7 @@ func testStoppedHolder(t *testing.T, s *store) {
 
 			holder := withdrawer.StartPaused(t, first)
 			if c.outcome == "stale" {
-				rig.Must(t, s.Del(t.Context(), "p:"+name).Err())
+				rig.Forget(t, s.masters, "p:"+name)
 			}
 
 			rig.Must(t, second.make(rig.Context(t), func() { holder.Finish(t, c.outcome) }))

@@ -24,9 +24,8 @@ func TestStoppedHolder(t *testing.T) {
 		servers := rig.StartServers(t, 3, rig.Config{})
 		ttlRunsOut := func(*testing.T, string) {}
 		keysVanish := func(t *testing.T, prefix string) {
-			for _, server := range servers {
-				rig.Must(t, server.Admin.Del(t.Context(), prefix+"alice", prefix+"bob").Err())
-			}
+			rig.Forget(t, servers, prefix+"alice")
+			rig.Forget(t, servers, prefix+"bob")
 		}
 
 		for name, c := range map[string]struct {

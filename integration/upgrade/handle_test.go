@@ -21,6 +21,7 @@ func testDefaults(t *testing.T, released version, servers []*rig.Server) {
 	if released.format >= 2 {
 		t.Run("handles", func(t *testing.T) { bothWays(t, older, newer, testHandles) })
 		t.Run("long handle", func(t *testing.T) { testLongHandle(t, older.in(t), newer.in(t)) })
+		t.Run("a handle's shadow", func(t *testing.T) { testHandlesShadow(t, servers, older.in(t), newer.in(t)) })
 	}
 }
 
@@ -45,6 +46,23 @@ func testHandles(t *testing.T, first, second client) {
 		second.acquire("next", lock)
 		second.release("next")
 	}
+}
+
+// testHandlesShadow has servers that have evicted a key, and so put back the handle that an older client has resumed.
+func testHandlesShadow(t *testing.T, servers []*rig.Server, older, newer client) {
+	for _, command := range [][]any{
+		{"SET", "entry", "data", "EX", 600}, {"CONFIG", "SET", "maxmemory-policy", "volatile-lru"}, {"CONFIG", "SET", "maxmemory", 1}, {"PING"},
+		{"CONFIG", "SET", "maxmemory", 0},
+	} {
+		rig.RunOn(t, servers, command...)
+	}
+	key := t.Name()
+	newer.hold("job", on(key, mutex))
+	handle := newer.wantOf(peer.OK, "detach", "job").Handle
+	older.resume(peer.OK, "job", key, handle)
+	older.resume(peer.OK, "job", key, older.wantOf(peer.OK, "detach", "job").Handle) // which overwrites the record of the first
+	older.release("job")
+	newer.resume(peer.Lost, "again", key, handle)
 }
 
 func testLongHandle(t *testing.T, older, newer client) {

@@ -36,7 +36,7 @@ func testStoredFences(t *testing.T, released version, verb string, newStore func
 		}
 		overtake := func(c client, lease string) {
 			t.Helper()
-			rig.Must(t, node.Admin.Del(t.Context(), key).Err())
+			rig.Forget(t, []*rig.Server{node}, key)
 			c.acquire(lease, on(key, mutex))
 			write(c, peer.OK, lease)
 		}

@@ -63,7 +63,11 @@ func (c *chart) judgeVote() {
 			c.add(critical, c.line(c.Err), "mend the node's address, credentials or ACL")
 		}
 	default:
-		c.add(warning, "it does not vote: "+c.line(c.Err), "check the server, its log and the network to it")
+		if fault, ok := errors.AsType[*advice.Fault](c.Err); ok && stream.IsRefusal(c.Err) {
+			c.add(warning, "it does not vote: "+c.line(fault.Cause), c.line(fault.Remedy))
+		} else {
+			c.add(warning, "it does not vote: "+c.line(c.Err), "check the server, its log and the network to it")
+		}
 	}
 }
 

@@ -200,7 +200,7 @@ func (e *Encoder) addExclusive(op *Op) {
 		e.args.add(a.Value, a.Ticket)
 		e.args.addNumber(op.Number)
 	case Swap:
-		e.keys.addCompanions(key, barred)
+		e.keys.addCompanions(key, barred, resumed)
 		e.args.add(a.Value, op.Other, a.Millis)
 	case Claim:
 		e.keys.addCompanions(key, barred, resumed, fence)

@@ -144,6 +144,8 @@ func Classify(err error) error {
 	switch {
 	case unknownCommand, says("unauthenticated"):
 		return Permanent(err)
+	case HasCode(err, "OOM"):
+		return advice.Remedy(err, "free some of the server's memory, raise its maxmemory, or set maxmemory-policy to a volatile one such as volatile-lru")
 	case says("max number of clients"):
 		return advice.Remedy(err, "raise the server's maxclients, or close some of its connections")
 	}

@@ -43,7 +43,7 @@ local function shade_holders(lock, holders, placeholder, last, expiry)
   end
   call('HDEL', SHADOWS, lock, holders)
   if last then
-    call('PEXPIREAT', holders, digits(expiry))
+    call('PEXPIRE', holders, digits(expiry - now()))
   end
 end
 
@@ -122,7 +122,7 @@ function recover_holders(lock, holders, found)
   local left, is_reprieve = Shadow.time_left(shadow)
   if left <= 0 then
     return found
-  elseif set_left == -1 and (is_reprieve or has_evicted()) then
+  elseif set_left == -1 and (is_reprieve or Shadow.may_be_evicted(shadow)) then
     drop_expired_holders(lock, holders, stem .. shadow.mode)
     follow_last_holder(lock, holders, stem .. shadow.mode)
     return content_of(lock)

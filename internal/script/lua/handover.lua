@@ -17,6 +17,7 @@ function ops.S(_, k, a)
   end
   shade_handle(lock, handle, ttl)
   call('SET', lock, handle, 'PX', ttl)
+  call('DEL', KEYS[k + 2]) -- the record of the handle before
   return YES
 end
 
@@ -27,7 +28,9 @@ end
 
 -- Whether a handle was released by force, or resumed. The keys at k are the lock, its barred set and its record.
 local function is_spent(k, handle)
-  return is_barred(KEYS[k + 1], handle) or content_of(KEYS[k + 2]) == handle
+  local record = content_of(KEYS[k + 2])
+  -- An older release leaves the shadow of a handle that it has resumed, from which the key can come back. Any record since the swap shows that.
+  return is_barred(KEYS[k + 1], handle) or record == handle or record and Shadow.own(KEYS[k], handle)
 end
 
 -- Claim: puts a try's value in the place of the handle's, whoever is in line. It replies with the fence and the key's
@@ -69,9 +72,12 @@ function ops.B(line, k, a)
 end
 
 -- Spend: removes what is left of a handle that was resumed. The record only spares its other copies a wait, so the next
--- hand-over may overwrite it.
+-- hand-over may remove it.
 function ops.U(line, k, a)
-  try('SET', KEYS[k + 1], ARGV[a], 'PX', ARGV[a + 1])
+  local shadow = Shadow.read(KEYS[k])
+  if not (shadow and shadow.by_client == NO_HOLDER and shadow.value ~= ARGV[a]) then -- or it comes after the next swap
+    try('SET', KEYS[k + 1], ARGV[a], 'PX', ARGV[a + 1])
+  end
   remove(line, KEYS[k], ARGV[a], '')
   shorten(KEYS[k], ARGV[a + 2], ARGV[a + 3] + 0) -- the winner, whose crash should not cost the key all the handle's time
   return YES

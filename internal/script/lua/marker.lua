@@ -1,7 +1,9 @@
--- The marker is a field among the shadows, so whatever takes them away takes it too. It is three things with spaces
--- between them: an id, when it was made, and what the process may have lost before that.
+-- The marker is a field among the shadows, so whatever takes them away takes it too. It is four things with spaces
+-- between them: an id, when it was made by the server's clock and by a client's, and what the process may have lost before that.
 
 local MARKER = '~redlock~' -- as in marker.go
+
+local NEVER = 9999999999999 -- in place of the server's time, if it denies TIME
 
 -- One line of INFO, after its name.
 local function field(info, name)
@@ -14,8 +16,7 @@ local function starts_with(text, start)
 end
 
 local function evicts_any_key()
-  local memory = call('INFO', 'memory')
-  return starts_with(field(memory, 'maxmemory_policy'), 'allkeys'), field(memory, '\nmaxmemory') ~= '0'
+  return info_has('memory', 'policy:allkeys')
 end
 
 -- Returns the marker of this process, which it makes if there is none; how long ago that was made, if the process
@@ -25,24 +26,28 @@ local function marker_of(run_id, is_shard)
   local function calls_of(command)
     return tonumber(string.match(field(counts, 'cmdstat_' .. command), '^calls=(%d+)') or 0)
   end
-  local flushes, swaps, is_exposed = calls_of('flushall') + calls_of('flushdb'), calls_of('swapdb'), false
+  local flushes, swaps = calls_of('flushall') + calls_of('flushdb'), calls_of('swapdb')
+  local is_exposed = is_shard and evicts_any_key() and info_has('memory', '\nmaxmemory:[1-9]')
 
   -- A marker can come back without the locks that were taken while it was away: from a snapshot, by another
   -- SWAPDB, or with its slot. So its id starts with what would show that.
   local history = run_id .. ':' .. swaps
   if is_shard then
-    local is_allkeys, has_limit = evicts_any_key()
-    is_exposed = is_allkeys and has_limit
-    history = history .. ':' .. flushes .. (is_exposed and ':allkeys' or '')
+    history = history .. ':' .. flushes .. (is_exposed and has_evicted() and ':allkeys' or '')
   end
 
   local found = call('HGET', SHADOWS, MARKER) or ''
-  local id, made, loss = string.match(found, '^([^ ]+) (%d+) (%a+)$')
+  local id, made, by_client, loss = string.match(found, '^([^ ]+) (%d+) (%d+) (%a+)$')
   local is_current = id and starts_with(id, history .. '/')
-  -- Whatever INFO says, one that has replaced a marker of this very process follows a loss.
-  local is_successor = starts_with(SEEN, run_id) and SEEN ~= id or not is_current and starts_with(found, run_id)
+  -- Whatever INFO says, one that has replaced a marker of this very process follows a loss. But another process's
+  -- marker shows only that the slot has been elsewhere.
+  local is_successor = starts_with(SEEN, run_id) and SEEN ~= id
+  if id and not is_current then
+    is_successor = starts_with(id, run_id) or is_successor and not is_shard
+  end
   if not is_current then
-    id, made, loss = history .. '/' .. (has_clock() and table.concat(call('TIME'), '.') or digits(WALL)), nil, 'none'
+    id, loss = history .. '/' .. (has_clock() and table.concat(call('TIME'), '.') or digits(WALL)), 'none'
+    made, by_client = has_clock() and now() or NEVER, WALL
     if has_evicted() and evicts_any_key() then
       loss = 'eviction'
     elseif flushes + swaps > 0 then
@@ -53,16 +58,14 @@ local function marker_of(run_id, is_shard)
     loss = 'flush'
   end
 
-  -- Without TIME the marker is from the future. Such a one starts anew, as the record of a promotion does.
+  -- The clock that gives less counts, since the server's may have stepped forward. A time from the future starts anew,
+  -- as the record of a promotion does.
   local age = 0
-  if not has_clock() then
-    made = made or '9999999999999'
-  elseif not made or loss ~= 'none' and made + 0 > now() then
-    made = digits(now())
-  elseif loss ~= 'none' then
-    age = now() - made
+  if loss ~= 'none' and has_clock() then
+    made, by_client = math.min(made + 0, now()), math.min(by_client + 0, WALL)
+    age = math.min(now() - made, WALL - by_client)
   end
-  local marker = id .. ' ' .. made .. ' ' .. loss
+  local marker = id .. ' ' .. digits(made + 0) .. ' ' .. digits(by_client + 0) .. ' ' .. loss
   if marker ~= found then
     insist('HSET', SHADOWS, MARKER, marker)
   end

@@ -78,11 +78,25 @@ function Shadow.own(lock, value)
   return shadow and shadow.value == value and shadow
 end
 
--- Whether a missing key may have been evicted. Otherwise someone has deleted it, and means its lease to end.
-local evictions
+-- Whether a section of INFO, which is read once, matches a pattern. One that the server refuses matches none.
+local sections = {}
+local function info_has(section, pattern)
+  sections[section] = sections[section] or try('INFO', section)
+  return type(sections[section]) == 'string' and string.find(sections[section], pattern) ~= nil
+end
+
 local function has_evicted()
-  evictions = evictions or try('INFO', 'stats')
-  return type(evictions) == 'string' and string.find(evictions, '\nevicted_keys:[1-9]') ~= nil
+  return info_has('stats', '\nevicted_keys:[1-9]')
+end
+
+-- Whether the missing key of a shadow may have been evicted. Otherwise someone has deleted it, and means its lease to end. The count of
+-- evictions stays with the process. So the settings count too for a key that may have been elsewhere: a shard's, or one that can lie idle for long.
+function Shadow.may_be_evicted(shadow)
+  if has_evicted() then
+    return true
+  end
+  local may_have_moved = shadow.ends - moment() > (ttl_in(shadow.value) or 0) or info_has('cluster', 'cluster_enabled:1')
+  return may_have_moved and info_has('memory', '\nmaxmemory:[1-9]') and not info_has('memory', 'policy:noeviction')
 end
 
 -- What a lock key contains: false for nothing, and true for a value of another type.
@@ -104,14 +118,14 @@ local function occupant(lock)
   end
   local left, is_reprieve = Shadow.time_left(shadow)
   -- No lease rests on a handle. One that is gone may have been resumed and released by an older release.
-  if left <= 0 or shadow.by_client == NO_HOLDER and not has_evicted() then
+  if left <= 0 or shadow.by_client == NO_HOLDER and not Shadow.may_be_evicted(shadow) then
     try('HDEL', SHADOWS, lock) -- or a client whose clock is behind would revive it
     return false
   elseif shadow.mode ~= '' then
     return GONE
   elseif is_reprieve then
     Shadow.write(lock, moment() + left, NO_REPRIEVE, '', shadow.value)
-  elseif has_evicted() then
+  elseif Shadow.may_be_evicted(shadow) then
     Shadow.cut(lock, shadow, left)
   else
     Shadow.cut(lock, shadow, ttl_in(shadow.value)) -- by then its holder knows, or can no longer be valid

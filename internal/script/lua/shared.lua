@@ -48,10 +48,15 @@ local function expiry_of(holder)
   return is_open(holder) and tonumber(call('ZSCORE', holder.holders, holder.member) or '')
 end
 
+-- Whether a holder is still in the set of a lock whose shadow is of its mode.
+local function is_shaded(holder)
+  local shadow = Shadow.read(holder.lock)
+  return shadow and shadow.mode == holder.mode and call('ZSCORE', holder.holders, holder.member)
+end
+
 -- Takes a holder out of a lock whose placeholder has been deleted or overwritten, so that its shadow goes with the last of them.
 local function remove_lost_holder(line, holder, ticket)
-  local shadow = Shadow.read(holder.lock)
-  if shadow and shadow.mode == holder.mode and call('ZSCORE', holder.holders, holder.member) then
+  if is_shaded(holder) then
     call('ZREM', holder.holders, holder.member, holder.mark or holder.member)
     shade_holders(holder.lock, holder.holders, holder.placeholder, last_holder(holder.holders))
     if contended then
@@ -107,10 +112,15 @@ function ops.n(_, k, a)
   return expiry and add_holder(holder, math.max(expiry, now() + holder.ttl)) or NO
 end
 
--- Repair.
+-- Repair. It also puts back the placeholder of a lock that is GONE, as a writer's repair does its key.
 function ops.p(_, k, a)
   local holder = holder_at(k, a)
-  if is_barred(KEYS[k + 2], holder.value) or not is_open(holder) or permit_taken_until(holder) then
+  if is_barred(KEYS[k + 2], holder.value) then
+    return NO
+  elseif corrected_occupant(holder.lock, holder.holders) == GONE and is_shaded(holder) then
+    follow_last_holder(holder.lock, holder.holders, holder.placeholder)
+  end
+  if not is_open(holder) or permit_taken_until(holder) then
     return NO
   end
   return add_holder(holder, latest_of(holder, now() + holder.ttl))

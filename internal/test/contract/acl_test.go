@@ -54,6 +54,7 @@ func (r *tour) run() error {
 	for _, command := range [][]any{{"FLUSHALL"}, {"SCRIPT", "FLUSH"}, {"ACL", "LOG", "RESET"}, {"CONFIG", "RESETSTAT"}} {
 		rig.RunOn(r.t, r.servers, command...)
 	}
+	rig.RunOn(r.t, r.servers[:1], "HSET", aclPrefix+shadowsKey, "crashed", "1 1  value")
 	options := testbed.Options(redlock.WithPrefix(aclPrefix))
 	r.client, r.rival = testbed.Open(r.t, r.urls, options...), testbed.Open(r.t, r.urls, options...)
 	defer r.client.Close()
@@ -61,6 +62,7 @@ func (r *tour) run() error {
 
 	ctx := rig.Context(r.t)
 	return inTurn(
+		func() error { return r.sweep(ctx) },
 		func() error { return r.hold(ctx, "mutex", r.client.Mutex("mutex")) },
 		func() error { return r.hold(ctx, "multi", r.client.MultiMutex([]string{"multi", "multi 2"})) },
 		func() error { return r.hold(ctx, "readers", r.client.ReadMutex("readers")) },
@@ -70,6 +72,14 @@ func (r *tour) run() error {
 		func() error { return r.handOver(ctx) },
 		func() error { return r.check(ctx) },
 	)
+}
+
+// sweep has the client's first request remove the shadow of a holder that has crashed.
+func (r *tour) sweep(ctx context.Context) error {
+	if _, err := r.client.Inspect(ctx, "any"); err != nil {
+		return err
+	}
+	return r.until("the shadow is swept", func() bool { return !r.servers[0].Admin.HExists(ctx, aclPrefix+shadowsKey, "crashed").Val() })
 }
 
 // hold takes a lock, has it repaired on a node that lost it, and releases it.
@@ -145,10 +155,11 @@ func (r *tour) handOver(ctx context.Context) error {
 	if lease, err = r.rival.Resume(ctx, handle, redlock.WithMinHold(time.Hour)); err != nil {
 		return err
 	}
+	listed := errors.New("List found nothing")
 	for _, err := range r.client.List(ctx, "job") {
-		return errors.Join(err, lease.Release())
+		listed = err
 	}
-	return errors.New("List found nothing")
+	return errors.Join(listed, lease.Release())
 }
 
 // check locks with the quarantine on, and has every question of Check answered.

@@ -3,6 +3,7 @@ package contract
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -266,7 +267,7 @@ func TestAFlushStartsAQuarantine(t *testing.T) {
 			for _, rival := range rivals {
 				c.wantRivalsTo(rival, redlock.ErrQuarantined)
 			}
-			rig.WantMention(c, testbed.TryOnce(c.Context(), rivals[0].Mutex("free")), "flushed", "votes in about")
+			rig.WantMention(c, testbed.TryOnce(c.Context(), rivals[0].Mutex("free")), "a flush", "votes in about")
 			for _, lease := range leases {
 				_ = lease.Release() // it may have run out meanwhile
 			}
@@ -335,7 +336,12 @@ func TestAShardThatMayEvictAnyKeyDoesNotVote(t *testing.T) {
 	}
 	rig.WantMention(t, testbed.TryOnce(t.Context(), c.client().Mutex("k")), "dedicated server")
 
+	c.run("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+	rig.Must(t, testbed.TryOnce(t.Context(), c.client().Mutex("k")))
+
 	// It may have evicted a lock a moment ago.
+	c.evictAll("allkeys-lru")
+	rig.WantMention(t, testbed.TryOnce(t.Context(), c.client().Mutex("k")), "allkeys eviction policy")
 	c.run("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
 	rig.WantError(t, testbed.TryOnce(t.Context(), c.client().Mutex("k")), redlock.ErrQuarantined)
 }
@@ -451,5 +457,88 @@ func TestAReshardCostsAShardThatWasFlushedAndPromotedNoQuarantine(t *testing.T) 
 		for _, client := range []*redlock.Client{testbed.Open(t, []string{cluster.URL()}, quarantineOptions()...), veteran} {
 			rig.Must(t, testbed.TryOnce(t.Context(), client.Mutex(key)))
 		}
+	}
+}
+
+func TestAStepOfTheServersClockDoesNotEndTheQuarantineOfAFlush(t *testing.T) {
+	t.Parallel()
+	servers := newOldBed(t, 1, time.Hour).Servers
+	rig.RunOn(t, servers, "FLUSHALL")
+	for _, step := range []time.Duration{0, 15 * time.Second} {
+		servers[0].SetClock(t, step)
+		rig.WantError(t, testbed.TryOnce(t.Context(), testbed.Open(t, rig.Addrs(servers)).Mutex("k")), redlock.ErrQuarantined)
+	}
+}
+
+func TestALeastHoldThatWasEvictedOutlivesTheCountOfEvictions(t *testing.T) {
+	t.Parallel()
+	servers := newOldBed(t, 1, time.Hour).Servers
+	c := &cache{T: t, servers: servers, urls: rig.Addrs(servers)}
+	client := c.client()
+	rig.Must(t, client.Mutex("cron", redlock.WithMinHold(time.Hour)).Do(rig.Context(t), doNothing))
+	c.evictAll("volatile-lru")
+	c.run("CONFIG", "RESETSTAT") // as a failover or the move of its slot does
+	if left := mustInspect(t, client, "cron").TimeLeft; left < 59*time.Minute {
+		t.Errorf("the least hold has %v left", left)
+	}
+}
+
+func TestASlotThatComesBackCostsNoQuarantine(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	cluster := rig.StartCluster(t, rig.Access{})
+	waitOutQuarantineOf(t, cluster.Masters...)
+	const prefix = "{locks}:"
+	client, home := testbed.Open(t, []string{cluster.URL()}, topologyOptions(redlock.WithPrefix(prefix))...), cluster.Owner(t, prefix)
+	away := cluster.Masters[(slices.Index(cluster.Masters, home)+1)%len(cluster.Masters)]
+	for _, next := range []*rig.Member{away, home, away} {
+		rig.Eventually(t, "the client has followed the slot", func() bool {
+			err := testbed.TryOnce(t.Context(), client.Mutex("k"))
+			rig.WantNoMatch(t, err, redlock.ErrQuarantined)
+			return err == nil
+		})
+		cluster.BeginMove(t, prefix, next).Finish(t)
+	}
+}
+
+func TestLeasesThatWereEvictedOutliveTheMoveOfTheirSlot(t *testing.T) {
+	rig.Slow(t)
+	t.Parallel()
+	cluster := rig.StartCluster(t, rig.Access{})
+	from, to := cluster.Masters[0], cluster.Masters[1]
+	rig.Must(t, to.WaitUptime(11*time.Second))
+	tag, client := "{"+cluster.KeyOn(t, from, "a")+"}", testbed.Open(t, []string{cluster.URL()})
+	leases := []*redlock.Lease{testbed.Acquire(t, client.Mutex(tag+"mutex")), testbed.Acquire(t, client.Semaphore(tag+"permit", 1))}
+	rig.RunOn(t, serversOf(cluster), "CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+	rig.RunOn(t, serversOf(cluster), "CONFIG", "SET", "maxmemory", "1gb")
+	(&cache{T: t, servers: []*rig.Server{from.Server}}).evictAll("volatile-lru")
+	cluster.BeginMove(t, tag, to).Finish(t)
+	for _, lease := range leases {
+		rig.Eventually(t, "a renewal is answered", func() bool { return !errors.Is(lease.Extend(t.Context()), redlock.ErrNoQuorum) })
+		rig.Must(t, lease.Release())
+	}
+}
+
+func TestEveryKindRepairsAKeyThatWasDeletedOnAMinority(t *testing.T) {
+	t.Parallel()
+	forKinds(t, everyKind, 3, func(t *testing.T, bed *testbed.Bed, kind lockKind) {
+		lease := holdEverywhere(bed, kind.lock(bed.Client()))
+		rig.RunOn(t, bed.Servers[:1], "DEL", "k")
+		rig.Must(t, lease.Extend(t.Context()))
+		bed.WaitCopies("k", 3)
+	})
+}
+
+func TestAFullServerIsLoggedWithItsRemedy(t *testing.T) {
+	t.Parallel()
+	servers := newOldBed(t, 1, time.Hour).Servers
+	rig.RunOn(t, servers, "CONFIG", "SET", "maxmemory", 1)
+	var log strings.Builder
+	client := testbed.Open(t, rig.Addrs(servers), redlock.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+	rig.WantMention(t, testbed.TryOnce(t.Context(), client.Mutex("k")), "OOM", "volatile-lru")
+	wantRemedy(t, mustCheck(t, client), "raise its maxmemory")
+	rig.Must(t, client.Close()) // which waits for the log
+	if !strings.Contains(log.String(), "OOM") {
+		t.Errorf("the log has %q", log.String())
 	}
 }

@@ -250,7 +250,7 @@ func TestCheckSaysWhenINFOLacksASection(t *testing.T) {
 	server := rig.StartServer(t, syncsEveryWrite)
 	for section, words := range map[string]string{
 		"Server": "version", "Memory": "eviction", "Persistence": "persistence",
-		"Replication": "lacks replication", "Stats": "lacks stats", "Commandstats": "lacks commandstats",
+		"Replication": "lacks replication", "Commandstats": "lacks commandstats",
 	} {
 		addr := withINFO(t, server, "# "+section+"[^#]*", "")
 		wantFindings(t, checkNodes(t, []string{addr}, testbed.Options(redlock.WithPrefix("{app}:"))...), addr, "unknown: "+words)

@@ -162,10 +162,10 @@ func TestCheckReadsEveryShard(t *testing.T) {
 	set("SET", script.MaxTTLKey(aclPrefix, 12345), 120000)
 
 	health := mustCheck(t, client)
-	wantFindings(t, health, cluster.Masters[0].Addr, "warning: was found flushed")
+	wantFindings(t, health, cluster.Masters[0].Addr, "warning: shows a flush")
 	wantFindings(t, health, cluster.Masters[1].Addr, "critical: "+future)
 	wantFindings(t, health, cluster.Masters[2].Addr, "critical: "+damaged)
-	wantFindings(t, health, "", "critical: MaxTTL of 2m0s", "warning: one more failure")
+	wantFindings(t, health, "", "critical: MaxTTL of 2m0s", "critical: no majority")
 
 	// The client's map of the slots is out of date after this.
 	cluster.BeginMove(t, future, cluster.Masters[0]).Finish(t)

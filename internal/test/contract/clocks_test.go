@@ -113,7 +113,7 @@ func TestClientsAbsurdClockDoesNotReachTheCounters(t *testing.T) {
 				t.Fatalf("on %d nodes, a clock that is %v ahead has led to the fence %d", nodes, offset, fence)
 			}
 			rig.Must(t, client.Close())
-			forget(t, bed.Servers, "k")
+			rig.Forget(t, bed.Servers, "k")
 		}
 	}
 }

@@ -63,13 +63,6 @@ func waitOutQuarantine(b *testbed.Bed) {
 	}
 }
 
-// forget takes a writer's key from servers with its shadow, as a loss of data would. A DEL alone leaves rivals out.
-func forget(t *testing.T, servers []*rig.Server, key string) {
-	t.Helper()
-	rig.RunOn(t, servers, "DEL", key)
-	rig.RunOn(t, servers, "HDEL", shadowsKey, key)
-}
-
 func doNothing(context.Context) error { return nil }
 
 // mustNotRun returns work that fails the test.

@@ -153,13 +153,13 @@ func TestInspectGoesByTheMajority(t *testing.T) {
 	wantStatus(t, mustInspect(t, client, "k"), statusHeld("holder", time.Hour))
 
 	// Nobody has a majority now, but nobody could get one either.
-	forget(t, b.Servers[:1], "k")
+	rig.Forget(t, b.Servers[:1], "k")
 	if status := mustInspect(t, client, "k"); status.State != redlock.StateHeld || status.Label != "" || status.TimeLeft < 2*time.Hour {
 		t.Fatalf("status = %+v; want it held by nobody, until three nodes are free", status)
 	}
 	rig.WantError(t, testbed.TryOnce(t.Context(), client.Mutex("k")), redlock.ErrBusy)
 
-	forget(t, b.Servers[:3], "k")
+	rig.Forget(t, b.Servers[:3], "k")
 	status := mustInspect(t, client, "k")
 	wantStatus(t, status, statusFree)
 	wantStatus(t, status.Nodes[4].Status, statusHeld("", 100_000*time.Second))
@@ -172,7 +172,7 @@ func TestInspectWithNodesDown(t *testing.T) {
 	client := b.Client()
 	testbed.Acquire(t, client.Mutex("k", redlock.WithLabel("holder"), redlock.WithoutRenewal()))
 	b.WaitCopies("k", 5)
-	forget(t, b.Servers[:2], "k")
+	rig.Forget(t, b.Servers[:2], "k")
 	b.Servers[3].Kill()
 	b.Servers[4].Kill()
 	// One copy is in sight, and the holder may have the two that are not.

@@ -122,7 +122,7 @@ func TestEveryKindIsToldOfACutBeforeARivalEnters(t *testing.T) {
 		}
 		rig.WantError(t, waitEnded(t, lease), redlock.ErrLost)
 		rig.Must(t, rival.Release())
-		waitOnlyCounters(bed)
+		waitAllSwept(bed)
 	})
 }
 

@@ -60,7 +60,7 @@ func TestStoredFormatOfTheMarkerAndOfABar(t *testing.T) {
 	bed := newOldBed(t, 1, time.Hour)
 	node, client := bed.Servers[0].Admin, testbed.Open(t, rig.Addrs(bed.Servers))
 	lease := testbed.Acquire(t, client.Mutex("k"))
-	wantPattern(t, node.HGet(t.Context(), shadowsKey, "~redlock~").Val(), `[0-9a-f]{40}:0/\d+\.\d+ \d{13} none`)
+	wantPattern(t, node.HGet(t.Context(), shadowsKey, "~redlock~").Val(), `[0-9a-f]{40}:0/\d+\.\d+ \d{13} \d{13} none`)
 	value := node.Get(t.Context(), "k").Val()
 	revoke(t, client, "k", lease)
 	wantPattern(t, node.HGet(t.Context(), shadowsKey, value+"~redlock~{k}barred:k").Val(), `\d{13} \d{13} bar `)

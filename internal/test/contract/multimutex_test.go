@@ -166,7 +166,7 @@ func TestMultiMutexChecksItsLowerKeysAfterAWait(t *testing.T) {
 	holder := holdEverywhere(bed, rival.Mutex("k"))
 	next := joinLine(t, client, aroundK)
 	waitPlaces(bed, "k", 1)
-	forget(t, bed.Servers, "j") // no renewal is due that would notice
+	rig.Forget(t, bed.Servers, "j") // no renewal is due that would notice
 	thief := testbed.Acquire(t, rival.Mutex("j"))
 	thiefsFence := mustFence(t, thief, "j")
 

@@ -232,7 +232,7 @@ func TestCredentialsAreFetchedOnceForEachConnection(t *testing.T) {
 	for range 3 {
 		_, err := lock.TryAcquire(t.Context())
 		rig.Must(t, err)
-		forget(t, []*rig.Server{server}, "k")
+		rig.Forget(t, []*rig.Server{server}, "k")
 		rig.RunOn(t, []*rig.Server{server}, "CLIENT", "KILL", "TYPE", "normal")
 	}
 	if got := fetched.Load(); got != 3 {

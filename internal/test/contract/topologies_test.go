@@ -102,10 +102,12 @@ func TestOperatorsSeeThroughEveryTopology(t *testing.T) {
 			t.Errorf("node = %+v; want a voter with %d masters, fully examined", node, servers)
 		}
 	}
-	critical := slices.DeleteFunc(health.Findings, func(f redlock.Finding) bool { return f.Severity != redlock.SeverityCritical })
-	if health.Spare != 1 || len(critical) != 1 || critical[0].Addr != evicting.Addr {
-		t.Errorf("spare = %d, critical = %+v; want 1, and the shard that evicts", health.Spare, critical)
+	if health.Spare != 1 || len(health.Findings) > 0 {
+		t.Errorf("spare = %d, findings = %+v; want 1, and none", health.Spare, health.Findings)
 	}
+	rig.RunOn(t, []*rig.Server{evicting.Server}, "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+	rig.Eventually(t, "a session has seen the policy", func() bool { return mustCheck(t, operator).Spare == 0 })
+	wantFindings(t, mustCheck(t, operator), evicting.Addr, "critical: allkeys eviction policy")
 
 	evicting.Kill()
 	set.group.Master.Kill()

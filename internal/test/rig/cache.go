@@ -12,6 +12,22 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+// Forget takes a writer's key from servers with its shadow, as a loss of data would. A DEL alone leaves rivals out.
+// A shard that does not have the key's slot is left alone.
+func Forget(tb testing.TB, servers []*Server, key string) {
+	tb.Helper()
+	for _, s := range servers {
+		err := s.Admin.Del(tb.Context(), key).Err()
+		if redis.HasErrorPrefix(err, "MOVED") {
+			continue
+		}
+		Must(tb, err)
+		for _, hash := range s.Admin.Keys(tb.Context(), "*~redlock~{*}shadows").Val() {
+			Must(tb, s.Admin.HDel(tb.Context(), hash, key).Err())
+		}
+	}
+}
+
 // KeepEvicting uses a server as a cache that is always full, until stop is called or the test ends. Its entries
 // outlast any lock, and its policy evicts what expires first. So locks go before them.
 func KeepEvicting(tb testing.TB, server *redis.Client) (stop func()) {

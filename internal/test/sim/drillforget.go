@@ -24,7 +24,7 @@ func (d *drill) markerID() string {
 // forget has the server lose something, or say that it may have.
 func (d *drill) forget(key *script.Key) {
 	r, server, shadows := d.random, &d.server, script.ShadowsKey(d.prefix, 0)
-	switch r.IntN(13) {
+	switch r.IntN(14) {
 	case 12: // someone has tampered with the values in the shadows
 		if hash := server.Data[shadows]; hash != nil {
 			for field, text := range hash.Fields {
@@ -50,8 +50,8 @@ func (d *drill) forget(key *script.Key) {
 		delete(server.Data, shadows)
 	case 9:
 		server.Flushes, server.Swaps = pick(r, 0, 0, 1, 2), pick(r, 0, 0, 0, 1)
-	case 10:
-		server.IsShard, server.Policy, server.MaxMemory = r.chance(0.5), pick(r, "volatile-lru", "allkeys-lru", "allkeys-lfu"), pick(r, 0, 1<<20)
+	case 10, 13:
+		server.IsShard, server.Policy, server.MaxMemory = r.chance(0.5), pick(r, "noeviction", "volatile-lru", "allkeys-lru", "allkeys-lfu"), pick(r, 0, 1<<20)
 	default: // a client of an older release has renewed
 		if set, lock := server.Data[key.Holders()], server.Data[key.Lock]; set != nil && lock != nil && strings.Contains(lock.Text, script.Reserved) {
 			set.Expiry = lock.Expiry

@@ -19,7 +19,7 @@ var (
 		script.Acquire, script.WriteBack, script.Renew, script.Repair, script.Release, script.Lapse, script.Force,
 		script.Swap, script.Claim, script.Restore, script.Spend, script.Join, script.Peek, script.Leave, script.Inspect, script.Clean,
 	}
-	writeCommands = []string{"SET", "DEL", "PEXPIRE", "PEXPIREAT", "PERSIST", "HDEL", "HSET", "HSETNX", "SADD", "ZADD", "ZREM", "ZREMRANGEBYLEX", "ZREMRANGEBYSCORE"}
+	writeCommands = []string{"SET", "DEL", "PEXPIRE", "PERSIST", "HDEL", "HSET", "HSETNX", "SADD", "ZADD", "ZREM", "ZREMRANGEBYLEX", "ZREMRANGEBYSCORE"}
 	readCommands  = []string{"GET", "EXISTS", "PTTL", "HGET", "HRANDFIELD", "SISMEMBER", "ZRANGE", "ZSCORE", "ZCARD", "INFO", "PUBLISH", "TIME", "TIME", "TIME", "TIME"}
 )
 

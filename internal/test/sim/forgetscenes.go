@@ -27,7 +27,7 @@ func (w *world) lostMarker() {
 	}
 	w.sleep(pick(w.random, 0, nextSession))
 
-	cause := "flushed"
+	cause := "a flush"
 	switch p := n.process; w.IntN(3) {
 	case 0:
 		n.flush()
@@ -51,12 +51,10 @@ func (w *world) lostMarker() {
 		w.expect(causesNamed, strings.Contains(fmt.Sprint(err), cause), "%v does not say %q", err, cause)
 	}
 
-	// A step of the server's clock does not shorten the wait of a client that knows of the loss.
-	late := w.extra()
-	if w.chance(0.5) {
+	if w.chance(0.5) { // which shortens nobody's wait
 		n.setClock(w.maxTTL*3/4, nil)
-		late = veteran
 	}
+	late := pick(w.random, veteran, w.extra())
 	w.sleep(lostAt + scale(w.maxTTL, 0.95) - w.now())
 	w.expectError(noEarlyVote, "TryAcquire near the end of the quarantine", try(late), redlock.ErrQuarantined)
 	w.sleep(scale(w.maxTTL, 0.1) + nextSession)

@@ -154,7 +154,7 @@ func (l *lock) leave(a *script.Args) outcome {
 	wasStored := slices.ContainsFunc(l.places, func(p place) bool { return p.ticket == a.Ticket })
 	wasLive := l.dropPlace(a.Ticket)
 	// The script looks at the lock only if someone is left to wake.
-	if wasStored && len(l.livePlaces()) > 0 {
+	if wasStored && len(l.livePlaces()) > 0 && !l.wasRefused("TIME") {
 		l.correct()
 	}
 	if wasLive {

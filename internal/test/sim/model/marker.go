@@ -19,17 +19,20 @@ func (s *Step) marker() script.Marker {
 	if server.IsShard {
 		history += fmt.Sprint(":", server.Flushes)
 	}
-	if m.IsExposed {
+	if m.IsExposed && server.Evicted > 0 {
 		history += ":allkeys"
 	}
 
 	const future = 9999999999999
 	var id, loss string
-	var made int64
-	_, err := fmt.Sscanf(s.markerAtFirst, "%s %d %s", &id, &made, &loss)
+	var made, byClient int64
+	_, err := fmt.Sscanf(s.markerAtFirst, "%s %d %d %s", &id, &made, &byClient, &loss)
 	followsAnother := strings.HasPrefix(s.Seen, server.RunID) && s.Seen != id
 	if err != nil || !strings.HasPrefix(id, history+"/") {
-		followsAnother = followsAnother || strings.HasPrefix(s.markerAtFirst, server.RunID)
+		if err == nil { // on a shard, another process's marker has come with its slot
+			followsAnother = strings.HasPrefix(id, server.RunID) || followsAnother && !server.IsShard
+		}
+		byClient = s.wall()
 		id, made, loss = fmt.Sprint(history, "/", server.Clock()/1e6, ".", server.Clock()%1e6), s.now, "none"
 		if s.wasRefused("TIME") {
 			id, made = fmt.Sprint(history, "/", s.wall()), future
@@ -44,10 +47,10 @@ func (s *Step) marker() script.Marker {
 		loss = "flush"
 	}
 	if loss != "none" && !s.wasRefused("TIME") {
-		made = min(made, s.now)
-		m.Age = millis(s.now - made)
+		made, byClient = min(made, s.now), min(byClient, s.wall())
+		m.Age = millis(min(s.now-made, s.wall()-byClient))
 	}
-	m.Text, m.Loss = fmt.Sprint(id, " ", made, " ", loss), map[string]script.Loss{"flush": script.Flush, "eviction": script.Eviction}[loss]
+	m.Text, m.Loss = fmt.Sprint(id, " ", made, " ", byClient, " ", loss), map[string]script.Loss{"flush": script.Flush, "eviction": script.Eviction}[loss]
 	if stored := s.storedFields()[script.Reserved]; stored != m.Text {
 		s.failf(OwnChanges, "the marker is %q, and not %q", stored, m.Text)
 	}

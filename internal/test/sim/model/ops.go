@@ -70,6 +70,7 @@ func (l *lock) applyExclusive(op *script.Op, reply script.Reply) outcome {
 	if op.Verb == script.Release && (l.has(a.Value) || !l.isFresh) && len(l.barred) == 0 {
 		isBarred = isBarred && reply.IsBarred()
 	}
+	isAfterNextSwap := l.shadow().byClient == noHolder && l.shadow().value != a.Value
 	stopsAtBar := isBarred && (op.Verb == script.Renew || op.Verb == script.Repair) || op.Verb == script.Swap && l.isBarred(op.Other)
 	if !stopsAtBar {
 		l.look()
@@ -109,7 +110,9 @@ func (l *lock) applyExclusive(op *script.Op, reply script.Reply) outcome {
 		}
 		return yes
 	case script.Spend:
-		l.resumed = l.expiring(a.Value, millis)
+		if !isAfterNextSwap {
+			l.resumed = l.expiring(a.Value, millis)
+		}
 		l.free(a.Value, "")
 		l.look()
 		l.shorten(op.Other, op.Number)
@@ -205,6 +208,7 @@ func (l *lock) swap(op *script.Op) outcome {
 	result := confirmation(l.isBarred(op.Other), l.has(op.Other))
 	if result == yes {
 		l.keepForHandle(op.Args.Value, number(op.Args.Millis))
+		l.resumed = record{}
 	}
 	return result
 }
@@ -221,7 +225,7 @@ func (l *lock) isTryFor(try string) bool {
 
 // isVoid reports whether a try may no longer have the key by its handle.
 func (l *lock) isVoid(try *script.Op) bool {
-	return l.isBarred(try.Args.Value) || l.isBarred(try.Other) || l.resumed.text == try.Other
+	return l.isBarred(try.Args.Value) || l.isBarred(try.Other) || l.resumed.text == try.Other || l.resumed.exists && l.shadow().value == try.Other
 }
 
 func (l *lock) claim(op *script.Op, reply script.Reply) outcome {

@@ -91,7 +91,12 @@ func (s *Step) moment() int64 {
 	return s.now
 }
 
-func (s *Step) hasEvicted() bool { return s.server.Evicted > 0 && !s.wasRefused("INFO") }
+// hasEvicted reports whether the server may have evicted the lock's key. For a shard's, or one that outlasts its trust, its settings are enough.
+func (l *lock) hasEvicted() bool {
+	server, isLong := l.server, l.shadow().ends-l.moment() > l.shadow().trust()
+	canEvict := server.MaxMemory > 0 && server.Policy != "" && server.Policy != "noeviction"
+	return (server.Evicted > 0 || (isLong || server.IsShard) && canEvict) && !l.wasRefused("INFO")
+}
 
 func (l *lock) fieldOf(h seat) string { return h.value + l.key.Holders() }
 

@@ -72,6 +72,12 @@ func (l *lock) applyShared(op *script.Op, reply script.Reply) outcome {
 	case op.Verb == script.Repair && isBarred:
 		return no
 	}
+	if op.Verb == script.Repair {
+		l.correct()
+		if _, isSeated := l.holders[seatOf(a)]; isSeated && l.isGone() && l.shadow().mode == modeName(a.Mode) {
+			l.followHolders(l.stem + modeName(a.Mode))
+		}
+	}
 	isOpen := l.open(a.Mode)
 	expiry, isOwn := l.holders[seatOf(a)]
 	isOwn = isOwn && isOpen

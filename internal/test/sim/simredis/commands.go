@@ -19,7 +19,7 @@ type call struct {
 // in the differential test.
 var commands = map[string]func(call) lua.LValue{
 	"DEL": call.del, "EXISTS": call.exists, "GET": call.get, "SET": call.set,
-	"PEXPIRE": call.pexpire, "PEXPIREAT": call.pexpireat, "PERSIST": call.persist, "PTTL": call.pttl,
+	"PEXPIRE": call.pexpire, "PERSIST": call.persist, "PTTL": call.pttl,
 	"HDEL": call.hdel, "HGET": call.hget, "HRANDFIELD": call.hrandfield, "HSET": call.hset, "HSETNX": call.hsetnx,
 	"INFO": call.info, "PUBLISH": call.publish, "TIME": call.time,
 	"SADD": call.sadd, "SISMEMBER": call.sismember,
@@ -130,10 +130,7 @@ func (c call) set() lua.LValue {
 	return reply
 }
 
-func (c call) pexpire() lua.LValue   { return c.expireAfter(c.millis()) }
-func (c call) pexpireat() lua.LValue { return c.expireAfter(0) }
-
-func (c call) expireAfter(base int64) lua.LValue {
+func (c call) pexpire() lua.LValue {
 	millis, err := strconv.ParseInt(c.args[1], 10, 64)
 	if err != nil {
 		return c.fail(notInteger)
@@ -142,7 +139,7 @@ func (c call) expireAfter(base int64) lua.LValue {
 	if e == nil {
 		return integer(0)
 	}
-	if e.Expiry = base + millis; e.Expiry <= c.millis() {
+	if e.Expiry = c.millis() + millis; e.Expiry <= c.millis() {
 		delete(c.Data, c.args[0])
 	}
 	return integer(1)
@@ -183,6 +180,8 @@ func (c call) info() lua.LValue {
 			mode = "cluster"
 		}
 		return lua.LString("redis_mode:" + mode + "\r\nrun_id:" + c.RunID + "\r\nuptime_in_seconds:" + strconv.FormatInt(uptime, 10) + "\r\n")
+	case "cluster":
+		return lua.LString(map[bool]string{false: "cluster_enabled:0\r\n", true: "cluster_enabled:1\r\n"}[c.IsShard])
 	case "stats":
 		return lua.LString(fmt.Sprintf("# Stats\r\nevicted_keys:%d\r\n", c.Evicted))
 	case "memory":

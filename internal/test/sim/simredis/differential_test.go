@@ -172,7 +172,7 @@ func TestCommandsAreLikeRedis(t *testing.T) {
 	}
 	forms := []string{
 		"GET $k", "SET $k $m", "SET $k $m GET", "SET $k $m NX PX $ttl", "SET $k $m PX $ttl", "SET $k $m PXAT $at", "DEL $k $k", "EXISTS $k $k",
-		"PTTL $k", "PEXPIRE $k $ttl", "PEXPIREAT $k $at", "PUBLISH $k $m", "TIME", "SADD $k $m", "SISMEMBER $k $m",
+		"PTTL $k", "PEXPIRE $k $ttl", "PUBLISH $k $m", "TIME", "SADD $k $m", "SISMEMBER $k $m",
 		"ZADD $k $score $m", "ZADD $k $score $m", "ZADD $k $score $m", "ZCARD $k", "ZSCORE $k $m", "ZREM $k $m $m", "ZRANGE $k $rank $rank",
 		"ZRANGE $k $rank $rank WITHSCORES", "ZREMRANGEBYSCORE $k $bound $bound", "ZADD lex 0 $m", "ZREMRANGEBYLEX lex $lex $lex",
 		"ZADD $k $score $m $score $m", "ZRANGE $k $bound $bound BYSCORE",
