@@ -141,7 +141,7 @@ func TestDetachRefusesWhatCannotBeHandedOver(t *testing.T) {
 
 func TestDetachThatFailsReleasesTheLock(t *testing.T) {
 	t.Parallel()
-	breakOnSwap := func(p *rig.Proxy) { p.BreakOnReplyTo("\r\nS23\r\n") } // the plan of a call with one swap
+	breakOnSwap := func(p *rig.Proxy) { p.BreakOnReplyTo("\r\nS33\r\n") } // the plan of a call with one swap
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	for name, c := range map[string]struct {
