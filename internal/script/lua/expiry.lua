@@ -84,7 +84,7 @@ end
 local function reprieve(holders, member)
   local field = field_of(holders, member)
   local shadow = Shadow.read(field)
-  local left = shadow and math.min(shadow.by_client - WALL, ttl_in(shadow.value) or 0) or 0
+  local left = shadow and math.min(shadow.by_client - WALL, shadow.trust) or 0
   if left > 0 then
     move_expiry(holders, member, now() + left, NO_REPRIEVE)
   elseif shadow then
@@ -130,7 +130,7 @@ function recover_holders(lock, holders, found)
     Shadow.write(lock, now() + left, NO_REPRIEVE, shadow.mode, shadow.value)
   else
     -- A holder whose key outlasts its trust trusts it for a MaxTTL, and no other holder trusts it for longer.
-    Shadow.cut(lock, shadow, ttl_in(shadow.value))
+    Shadow.cut(lock, shadow, shadow.trust)
   end
   return GONE
 end

@@ -40,7 +40,7 @@ end
 
 function Shadow.parse(text)
   local ends, by_client, mode, value = string.match(text or '', '^(%d+) (%d+) ([^ ]*) (.*)')
-  return value and { ends = ends + 0, by_client = by_client + 0, mode = mode, value = value }
+  return value and { ends = ends + 0, by_client = by_client + 0, mode = mode, value = value, trust = ttl_in(value) or 0 }
 end
 
 function Shadow.read(field)
@@ -62,7 +62,7 @@ function Shadow.time_left(shadow)
   if shadow.ends > moment() then
     return math.min(shadow.ends - moment(), longest_life_of(shadow.value) or 0), false
   end
-  return math.min(shadow.by_client - WALL, ttl_in(shadow.value) or 0), true
+  return math.min(shadow.by_client - WALL, shadow.trust), true
 end
 
 -- Leaves a shadow so many milliseconds at most.
@@ -95,7 +95,7 @@ function Shadow.may_be_evicted(shadow)
   if has_evicted() then
     return true
   end
-  local may_have_moved = shadow.ends - moment() > (ttl_in(shadow.value) or 0) or info_has('cluster', 'cluster_enabled:1')
+  local may_have_moved = shadow.ends - moment() > shadow.trust or info_has('cluster', 'cluster_enabled:1')
   return may_have_moved and info_has('memory', '\nmaxmemory:[1-9]') and not info_has('memory', 'policy:noeviction')
 end
 
@@ -128,7 +128,7 @@ local function occupant(lock)
   elseif Shadow.may_be_evicted(shadow) then
     Shadow.cut(lock, shadow, left)
   else
-    Shadow.cut(lock, shadow, ttl_in(shadow.value)) -- by then its holder knows, or can no longer be valid
+    Shadow.cut(lock, shadow, shadow.trust) -- by then its holder knows, or can no longer be valid
     return GONE
   end
   if has_clock() then

@@ -55,6 +55,7 @@ func (w *world) blackoutWithTrust(trust time.Duration, failsOver bool) {
 		return
 	}
 	c.letLand()
+	c.lookAround() // which starts the session that announces its MaxTTL
 	isPromoted, isFlushed := w.chance(0.5), !failsOver && w.chance(0.5)
 	for _, n := range w.nodes {
 		if isFlushed {
