@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/redlock/redlock/internal/advice"
@@ -51,7 +52,10 @@ func (q *quarantine) judge(c uptime.Contact) (stream.Eligibility, *script.Note) 
 	why, left := started, restartQuarantine(q.leastAge)-found.Age
 	e.Age = found.Age
 	if found.Replaced {
-		why, e.HasRival = replaced, left > 0
+		why = replaced
+		if left > 0 {
+			e.LeastTrust = math.MaxInt64
+		}
 	}
 	forgotAt := func(age time.Duration, by forgetting) {
 		e.Age = min(e.Age, age)
@@ -61,6 +65,9 @@ func (q *quarantine) judge(c uptime.Contact) (stream.Eligibility, *script.Note) 
 	}
 	if found.Promoted {
 		forgotAt(found.PromotionAge, promoted)
+		if found.PromotionAge < q.leastAge {
+			e.LeastTrust = max(e.LeastTrust, q.maxTTL)
+		}
 	}
 	if found.Loss == script.Eviction {
 		forgotAt(found.LossAge, evicted)
@@ -121,10 +128,11 @@ func whyUnmarked(c *uptime.Contact) error {
 
 // mayReclaim reports whether a holder that trusts its key for so long may put it back on a server in quarantine, and count on it there.
 //
-// A longer trust than a revocation's may have outlasted a forced release, whose bar the server has forgotten. And another
-// master would give the key to a rival once its own copy had run out.
+// A longer trust than a revocation's may have outlasted a forced release, whose bar the server has forgotten. And an old
+// master gives the key to a rival once its own copy has run out. After a promotion it is taken to stop before a copy for a whole MaxTTL
+// does. One that was a master beside this one may never stop.
 func mayReclaim(trust time.Duration, on *stream.Eligibility) bool {
-	return trust <= longestRevocation && !on.HasRival
+	return trust <= longestRevocation && trust >= on.LeastTrust
 }
 
 // ageUnknown is the error of a server that has refused INFO, or has left something out of it.

@@ -48,7 +48,7 @@ func testHandles(t *testing.T, first, second client) {
 	}
 }
 
-// testHandlesShadow has servers that have evicted a key, and so put back the handle that an older client has resumed.
+// testHandlesShadow has servers that have evicted a key, and so heed the shadow of a handle that an older client has resumed.
 func testHandlesShadow(t *testing.T, servers []*rig.Server, older, newer client) {
 	for _, command := range [][]any{
 		{"SET", "entry", "data", "EX", 600}, {"CONFIG", "SET", "maxmemory-policy", "volatile-lru"}, {"CONFIG", "SET", "maxmemory", 1}, {"PING"},
@@ -62,6 +62,11 @@ func testHandlesShadow(t *testing.T, servers []*rig.Server, older, newer client)
 	older.resume(peer.OK, "job", key, handle)
 	older.resume(peer.OK, "job", key, older.wantOf(peer.OK, "detach", "job").Handle) // which overwrites the record of the first
 	older.release("job")
+	newer.resume(peer.Lost, "again", key, handle)
+	older.resume(peer.Lost, "again", key, handle)
+	for _, s := range servers { // as if the record were evicted
+		rig.Must(t, s.Admin.Del(t.Context(), s.Admin.Keys(t.Context(), "*}resumed:*").Val()...).Err())
+	}
 	newer.resume(peer.Lost, "again", key, handle)
 }
 

@@ -71,9 +71,9 @@ type Eligibility struct {
 	Source Source
 	Err    error // why it may not vote
 	// Age is how long, at least, it has had its data. A longer TTL than the client's own needs a longer age.
-	Age       time.Duration
-	HasRival  bool          // it has lately taken the place of a process that was a master at the same time
-	LongerTTL time.Duration // the longest that is known to be in use, if that is above the client's MaxTTL
+	Age        time.Duration
+	LeastTrust time.Duration // of a lease that may reclaim its key there
+	LongerTTL  time.Duration // the longest that is known to be in use, if that is above the client's MaxTTL
 	// Witnesses has a bit for each node that may know of such a TTL, and should be heard before this one
 	// is trusted.
 	Witnesses uint32

@@ -98,8 +98,11 @@ func (c *conn) readPrelude(p *prelude, sent time.Time, now Time) (found identity
 		if refused == nil && !isKnown {
 			contact.Identity, isKnown, found.isAtHome = id, true, i < p.homes
 		}
-		// A slot that has only just become its lowest or its highest has a new record of its promotion, and no note.
+		// A slot that has only just become its lowest or its highest has a new record of its promotion, and none of the others.
 		contact.PromotionAge, contact.Note = max(contact.PromotionAge, id.PromotionAge), cmp.Or(contact.Note, id.Note)
+		if id.LongerTTL > contact.LongerTTL {
+			contact.LongerTTL, contact.LongerTTLFor = id.LongerTTL, id.LongerTTLFor
+		}
 		if id.Marker.Text != "" {
 			found.markers, contact.Markers = append(found.markers, sighting{slot, id.Marker}), append(contact.Markers, id.Marker)
 		}

@@ -23,7 +23,7 @@ local function field_of(holders, member)
   return value_in(member) .. holders
 end
 
-local SET_OF_HOLDERS = 'set' -- the mode of the field by which sweep.lua finds a set
+local LASTING = 'key' -- the mode of the field by which sweep.lua finds a companion that has no expiry
 
 -- The member that expires last and its expiry, unless the set is empty.
 local function last_holder(holders)
@@ -36,7 +36,7 @@ end
 local function shade_holders(lock, holders, placeholder, last, expiry)
   local shadow = last and Shadow.read(field_of(holders, last))
   if shadow then
-    Shadow.write(holders, expiry, shadow.by_client, SET_OF_HOLDERS, lock)
+    Shadow.write(holders, expiry, shadow.by_client, LASTING, lock)
     Shadow.write(lock, expiry, shadow.by_client, string.sub(placeholder, #stem + 1), shadow.value)
     call('PERSIST', holders)
     return

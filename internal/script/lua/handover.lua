@@ -6,6 +6,10 @@ local function shade_handle(lock, handle, millis)
   Shadow.write(lock, moment() + millis, NO_HOLDER, '', handle)
 end
 
+-- The record of a handle until it is resumed. It has no expiry, so it cannot be evicted. An older release leaves the shadow
+-- of a handle that it resumes, but it overwrites this. So only while this is there may the key come back from its shadow.
+local UNSPENT = 'unspent'
+
 -- Swap: puts the handle's value in the place of the lease's.
 function ops.S(_, k, a)
   local lock, barred = KEYS[k], KEYS[k + 1]
@@ -17,7 +21,8 @@ function ops.S(_, k, a)
   end
   shade_handle(lock, handle, ttl)
   call('SET', lock, handle, 'PX', ttl)
-  call('DEL', KEYS[k + 2]) -- the record of the handle before
+  Shadow.write(KEYS[k + 2], moment() + ttl, WALL + ttl, LASTING, lock)
+  call('SET', KEYS[k + 2], UNSPENT)
   return YES
 end
 
@@ -28,9 +33,7 @@ end
 
 -- Whether a handle was released by force, or resumed. The keys at k are the lock, its barred set and its record.
 local function is_spent(k, handle)
-  local record = content_of(KEYS[k + 2])
-  -- An older release leaves the shadow of a handle that it has resumed, from which the key can come back. Any record since the swap shows that.
-  return is_barred(KEYS[k + 1], handle) or record == handle or record and Shadow.own(KEYS[k], handle)
+  return is_barred(KEYS[k + 1], handle) or content_of(KEYS[k + 2]) == handle
 end
 
 -- Claim: puts a try's value in the place of the handle's, whoever is in line. It replies with the fence and the key's
@@ -39,7 +42,12 @@ function ops.Q(_, k, a)
   local lock, counter = KEYS[k], KEYS[k + 3]
   local value, handle, proposal = unpack(ARGV, a, a + 2)
   moment() -- read before the key's expiry is, so that the shadow does not outlast the key
-  local found, left = occupant(lock), call('PTTL', lock)
+  local found = occupant(lock)
+  local shadow = found == GONE and Shadow.own(lock, handle)
+  if shadow and shadow.by_client == NO_HOLDER and content_of(KEYS[k + 2]) == UNSPENT then
+    found = Shadow.put_back(lock, handle, (Shadow.time_left(shadow)))
+  end
+  local left = call('PTTL', lock)
   if left <= 0 or is_spent(k, handle) or is_barred(KEYS[k + 1], value) then
     return NO
   elseif found ~= handle then
@@ -58,7 +66,7 @@ function ops.B(line, k, a)
   local found, shadow = occupant(lock), Shadow.own(lock, value)
   if found ~= value then
     -- The claim may be yet to come, and would keep the key from the handle for as long as that lasts.
-    if found == handle or handle_of(found) == handle_of(value) then
+    if found == handle or found == GONE or handle_of(found) == handle_of(value) then
       bar(barred, value, digits(longest_life_of(handle)))
     end
     return NO
@@ -72,12 +80,9 @@ function ops.B(line, k, a)
 end
 
 -- Spend: removes what is left of a handle that was resumed. The record only spares its other copies a wait, so the next
--- hand-over may remove it.
+-- hand-over may overwrite it.
 function ops.U(line, k, a)
-  local shadow = Shadow.read(KEYS[k])
-  if not (shadow and shadow.by_client == NO_HOLDER and shadow.value ~= ARGV[a]) then -- or it comes after the next swap
-    try('SET', KEYS[k + 1], ARGV[a], 'PX', ARGV[a + 1])
-  end
+  try('SET', KEYS[k + 1], ARGV[a], 'PX', ARGV[a + 1])
   remove(line, KEYS[k], ARGV[a], '')
   shorten(KEYS[k], ARGV[a + 2], ARGV[a + 3] + 0) -- the winner, whose crash should not cost the key all the handle's time
   return YES

@@ -39,14 +39,10 @@ local function marker_of(run_id, is_shard)
   local found = call('HGET', SHADOWS, MARKER) or ''
   local id, made, by_client, loss = string.match(found, '^([^ ]+) (%d+) (%d+) (%a+)$')
   local is_current = id and starts_with(id, history .. '/')
-  -- Whatever INFO says, one that has replaced a marker of this very process follows a loss. But another process's
-  -- marker shows only that the slot has been elsewhere.
-  local is_successor = starts_with(SEEN, run_id) and SEEN ~= id
-  if id and not is_current then
-    is_successor = starts_with(id, run_id) or is_successor and not is_shard
-  end
   if not is_current then
-    id, loss = history .. '/' .. (has_clock() and table.concat(call('TIME'), '.') or digits(WALL)), 'none'
+    -- Another process's marker shows that the slot has been elsewhere, which explains why this process's has gone.
+    local has_moved = is_shard and id and not starts_with(id, run_id)
+    id, loss = history .. '/' .. (has_clock() and table.concat(call('TIME'), '.') or digits(WALL)) .. (has_moved and '+' or ''), 'none'
     made, by_client = has_clock() and now() or NEVER, WALL
     if has_evicted() and evicts_any_key() then
       loss = 'eviction'
@@ -54,16 +50,18 @@ local function marker_of(run_id, is_shard)
       loss = 'flush'
     end
   end
+  -- Whatever INFO says, a marker that has replaced another of this very process follows a loss.
+  local is_successor = starts_with(SEEN, run_id) and SEEN ~= id and string.sub(id, -1) ~= '+' or not is_current and starts_with(found, run_id)
   if loss == 'none' and is_successor then
     loss = 'flush'
   end
 
-  -- The clock that gives less counts, since the server's may have stepped forward. A time from the future starts anew,
-  -- as the record of a promotion does.
+  -- The clock that gives less counts, since the server's may have stepped forward. A server's time from the future starts
+  -- anew, as the record of a promotion does. A client's tells nothing.
   local age = 0
   if loss ~= 'none' and has_clock() then
-    made, by_client = math.min(made + 0, now()), math.min(by_client + 0, WALL)
-    age = math.min(now() - made, WALL - by_client)
+    made = math.min(made + 0, now())
+    age = math.min(now() - made, WALL < by_client + 0 and math.huge or WALL - by_client)
   end
   local marker = id .. ' ' .. digits(made + 0) .. ' ' .. digits(by_client + 0) .. ' ' .. loss
   if marker ~= found then

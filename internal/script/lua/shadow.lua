@@ -108,8 +108,17 @@ local function content_of(lock)
   return string.find(reply.err, 'WRONGTYPE', 1, true) ~= nil or error(reply.err .. ' (GET)', 0)
 end
 
--- The same, once a writer's key that the server has lost by itself is back. It may also be GONE, as it is for any
--- missing placeholder: corrected_occupant puts those back.
+function Shadow.put_back(lock, value, left)
+  if has_clock() then
+    insist('SET', lock, value, 'PXAT', digits(now() + left))
+  else
+    insist('SET', lock, value, 'PX', digits(left))
+  end
+  return value
+end
+
+-- What a lock key contains, once a writer's key that the server has lost by itself is back. It may also be GONE, as it is for any
+-- missing placeholder or handle: corrected_occupant and a claim put those back.
 local function occupant(lock)
   local found = content_of(lock)
   local shadow = not found and Shadow.read(lock)
@@ -123,6 +132,9 @@ local function occupant(lock)
     return false
   elseif shadow.mode ~= '' then
     return GONE
+  elseif shadow.by_client == NO_HOLDER then
+    Shadow.cut(lock, shadow, left)
+    return GONE
   elseif is_reprieve then
     Shadow.write(lock, moment() + left, NO_REPRIEVE, '', shadow.value)
   elseif Shadow.may_be_evicted(shadow) then
@@ -131,11 +143,6 @@ local function occupant(lock)
     Shadow.cut(lock, shadow, shadow.trust) -- by then its holder knows, or can no longer be valid
     return GONE
   end
-  if has_clock() then
-    insist('SET', lock, shadow.value, 'PXAT', digits(now() + left))
-  else
-    insist('SET', lock, shadow.value, 'PX', digits(left))
-  end
-  return shadow.value
+  return Shadow.put_back(lock, shadow.value, left)
 end
 

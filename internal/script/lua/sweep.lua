@@ -4,13 +4,13 @@
 local SAMPLE = 32
 local MOST_SWEPT = 256 -- in one call, as in script.go
 
--- A set of holders has no expiry either, and has a field for that alone. Its value is the name of its lock key.
--- Reports whether the set needs that field no longer.
-local function sweep_holders(holders, lock)
+-- A companion that has no expiry has a field of its own name, whose value is the name of its lock key.
+-- Reports whether it needs that field no longer.
+local function sweep_companion(companion, lock)
   -- Neither is among the call's keys, so these commands fail while the slot is being moved.
-  local left = try('PTTL', holders)
+  local left = try('PTTL', companion)
   if left == -1 then
-    return try('EXISTS', lock) == 0 and try('DEL', holders) == 1
+    return try('EXISTS', lock) == 0 and try('DEL', companion) == 1
   end
   return type(left) == 'number'
 end
@@ -23,7 +23,7 @@ function ops.sweep()
     for i = 1, #sample, 2 do
       local shadow = Shadow.parse(sample[i + 1])
       local has_ended = shadow and shadow.ends <= moment() and shadow.by_client <= WALL
-      if has_ended and (shadow.mode ~= SET_OF_HOLDERS or sweep_holders(sample[i], shadow.value)) then
+      if has_ended and (shadow.mode ~= LASTING or sweep_companion(sample[i], shadow.value)) then
         ended[#ended + 1] = sample[i]
       end
     end

@@ -467,6 +467,7 @@ func TestAStepOfTheServersClockDoesNotEndTheQuarantineOfAFlush(t *testing.T) {
 	for _, step := range []time.Duration{0, 15 * time.Second} {
 		servers[0].SetClock(t, step)
 		rig.WantError(t, testbed.TryOnce(t.Context(), testbed.Open(t, rig.Addrs(servers)).Mutex("k")), redlock.ErrQuarantined)
+		_ = testbed.TryOnce(t.Context(), testbed.Open(t, rig.Addrs(servers), clockOffBy(-time.Minute)).Mutex("other")) // it misleads nobody else
 	}
 }
 
@@ -489,16 +490,25 @@ func TestASlotThatComesBackCostsNoQuarantine(t *testing.T) {
 	cluster := rig.StartCluster(t, rig.Access{})
 	waitOutQuarantineOf(t, cluster.Masters...)
 	const prefix = "{locks}:"
-	client, home := testbed.Open(t, []string{cluster.URL()}, topologyOptions(redlock.WithPrefix(prefix))...), cluster.Owner(t, prefix)
+	open := func() *redlock.Client {
+		return testbed.Open(t, []string{cluster.URL()}, topologyOptions(redlock.WithPrefix(prefix))...)
+	}
+	client, idle, home := open(), open(), cluster.Owner(t, prefix)
+	rig.Must(t, testbed.TryOnce(t.Context(), idle.Mutex("k")))
 	away := cluster.Masters[(slices.Index(cluster.Masters, home)+1)%len(cluster.Masters)]
-	for _, next := range []*rig.Member{away, home, away} {
+	follow := func(client *redlock.Client) {
 		rig.Eventually(t, "the client has followed the slot", func() bool {
 			err := testbed.TryOnce(t.Context(), client.Mutex("k"))
 			rig.WantNoMatch(t, err, redlock.ErrQuarantined)
 			return err == nil
 		})
+	}
+	for _, next := range []*rig.Member{away, home} {
+		follow(client)
 		cluster.BeginMove(t, prefix, next).Finish(t)
 	}
+	follow(client)
+	follow(idle)
 }
 
 func TestLeasesThatWereEvictedOutliveTheMoveOfTheirSlot(t *testing.T) {

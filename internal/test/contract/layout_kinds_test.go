@@ -59,7 +59,7 @@ func TestStoredFormatOfReadersAndPermits(t *testing.T) {
 		wantKeys(t, node, lock, shadows, holders)
 		mode, fields := strings.TrimPrefix(c.sign, "Lock:~redlock~"), node.HGetAll(t.Context(), shadows).Val()
 		wantPattern(t, fields[lock], `\d{13} \d{13} `+mode+" "+value)
-		wantPattern(t, fields[holders], `\d{13} \d{13} set `+lock)
+		wantPattern(t, fields[holders], `\d{13} \d{13} key `+lock)
 		rig.WantValue(t, bed.Servers, lock, c.sign)
 		members := slices.Sorted(slices.Values(node.ZRange(t.Context(), holders, 0, -1).Val()))
 		if len(members) != len(c.members) {

@@ -54,6 +54,7 @@ func (w *world) runDrills() {
 	newDrill(w).slowScript()
 	newDrill(w).sweepHeap()
 	newDrill(w).restoreUnshaded()
+	newDrill(w).evictHandle()
 	if len(w.options.Only) > 0 {
 		w.totals.add(kinds, "Calls of a drill", drills*callsPerDrill) // so that such a run ends
 	}

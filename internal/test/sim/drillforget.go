@@ -24,7 +24,9 @@ func (d *drill) markerID() string {
 // forget has the server lose something, or say that it may have.
 func (d *drill) forget(key *script.Key) {
 	r, server, shadows := d.random, &d.server, script.ShadowsKey(d.prefix, 0)
-	switch r.IntN(14) {
+	switch r.IntN(15) {
+	case 14: // an older release has resumed a handle, and its record has been evicted
+		delete(server.Data, strings.Replace(key.Barred(), "}barred:", "}resumed:", 1))
 	case 12: // someone has tampered with the values in the shadows
 		if hash := server.Data[shadows]; hash != nil {
 			for field, text := range hash.Fields {
@@ -67,7 +69,7 @@ func (d *drill) sweepHeap() {
 	}
 	d.server.Data[script.ShadowsKey(d.prefix, 0)] = &simredis.Entry{Type: simredis.Hash, Fields: fields}
 	set := d.keys[0].Holders()
-	fields[set], d.server.Data[set] = "1 1 set "+d.keys[0].Lock, &simredis.Entry{Type: simredis.SortedSet}
+	fields[set], d.server.Data[set] = "1 1 key "+d.keys[0].Lock, &simredis.Entry{Type: simredis.SortedSet}
 	d.refuse("NOPERM no permission", "PTTL")
 	for i := range 4 {
 		if i == 2 {
@@ -83,4 +85,26 @@ func (d *drill) restoreUnshaded() {
 	try.Verb, try.Args.Key = script.Restore, &d.keys[0]
 	d.server.Data[d.keys[0].Lock] = &simredis.Entry{Text: try.Args.Value, Expiry: d.micros/1000 + 500}
 	_, _ = d.runScript(&d.server, encodeCall(model.Call{Ops: []*script.Op{&try}, Prefix: d.prefix, Wall: d.micros})) // it records any error
+}
+
+// evictHandle takes a key away after its swap, and goes on with the operations of a hand-over.
+func (d *drill) evictHandle() {
+	r, key, try := d.random, &d.keys[0], d.tries[0]
+	run := func(op *script.Op) {
+		op.Args.Key = key
+		_, _ = d.runScript(&d.server, encodeCall(model.Call{Ops: []*script.Op{op}, Prefix: d.prefix, Wall: d.micros})) // it records any error
+	}
+	lease := d.newHolder(script.Exclusive, "")
+	run(&script.Op{Verb: script.Acquire, Args: &lease, Number: d.micros})
+	run(&script.Op{Verb: script.Swap, Args: &script.Args{Value: try.Other, Millis: script.Millis(script.Lasts(try.Other))}, Other: lease.Value})
+	delete(d.server.Data, key.Lock)
+	d.server.Evicted = pick(r, 0, 1, 1, 1)
+	if r.chance(0.3) { // an older release has resumed it, and that record has been evicted too
+		delete(d.server.Data, strings.Replace(key.Barred(), "}barred:", "}resumed:", 1))
+	}
+	for range 3 {
+		d.micros += r.between(0, 100*ms).Microseconds()
+		next := pick(r, try, try, pick(r, d.tries...))
+		run(&script.Op{Verb: pick(r, script.Claim, script.Claim, script.Restore), Args: new(*next.Args), Other: next.Other, Number: d.micros})
+	}
 }

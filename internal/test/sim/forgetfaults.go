@@ -61,9 +61,9 @@ func (w *world) evictAnyKeys() {
 		switch {
 		case slices.Contains(gone, script.ShadowsKey(w.prefix, 0)):
 			n.loseData()
-			// Its sets of holders are left to be evicted too.
+			// Its companions that have no expiry are left to be evicted too.
 			for key := range n.process.Data {
-				n.overlong[key] = n.overlong[key] || strings.Contains(key, "}holders:")
+				n.overlong[key] = n.overlong[key] || awaitsSweep(key)
 			}
 		case slices.ContainsFunc(gone, func(key string) bool { return strings.HasSuffix(key, "}fence") }):
 			// No quarantine follows, so only the clients' clocks keep the fences rising.

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"testing/synctest"
 	"time"
@@ -171,10 +170,13 @@ func (w *world) disperse() {
 	w.checkAllExpires()
 }
 
+// awaitsSweep reports whether a key is of a kind that may have no expiry.
+var awaitsSweep = regexp.MustCompile(`\}(holders|resumed):`).MatchString
+
 func (w *world) checkAllExpires() {
 	w.sleep(scale(2*w.longestTTL+w.longestKey+w.timeout+1200*ms, 1+w.drift))
 	isRecord := regexp.MustCompile(`\}(fence|promoted|since|shadows)$`).MatchString
-	w.checkLeftovers(func(key, _ string) bool { return !isRecord(key) && !strings.Contains(key, "}holders:") })
+	w.checkLeftovers(func(key, _ string) bool { return !isRecord(key) && !awaitsSweep(key) })
 	w.sweepAll()
 	w.checkLeftovers(func(key, _ string) bool { return !isRecord(key) })
 	for _, n := range w.nodes {

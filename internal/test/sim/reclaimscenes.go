@@ -50,6 +50,9 @@ func (w *world) blackoutWithTrust(trust time.Duration, failsOver bool) {
 	defer c.close()
 	r := c.freshRequest()
 	r.ttl = trust
+	if failsOver && w.chance(0.3) {
+		r.ttl -= ms
+	}
 	held := c.acquire(c.ctx, r)
 	if !c.expectError(statedOutcome, "Acquire of a free key", held.err, nil) {
 		return
@@ -75,7 +78,7 @@ func (w *world) blackoutWithTrust(trust time.Duration, failsOver bool) {
 		c.lookAround()
 	}
 	var want error
-	if trust > longestRevocation || failsOver && !isPromoted {
+	if trust > longestRevocation || failsOver && !isPromoted || r.ttl < trust {
 		want = redlock.ErrNoQuorum
 	}
 	c.expectError(countedVotes, "Extend in a blackout", held.extend(), want)

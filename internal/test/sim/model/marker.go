@@ -27,15 +27,15 @@ func (s *Step) marker() script.Marker {
 	var id, loss string
 	var made, byClient int64
 	_, err := fmt.Sscanf(s.markerAtFirst, "%s %d %d %s", &id, &made, &byClient, &loss)
-	followsAnother := strings.HasPrefix(s.Seen, server.RunID) && s.Seen != id
-	if err != nil || !strings.HasPrefix(id, history+"/") {
-		if err == nil { // on a shard, another process's marker has come with its slot
-			followsAnother = strings.HasPrefix(id, server.RunID) || followsAnother && !server.IsShard
-		}
-		byClient = s.wall()
-		id, made, loss = fmt.Sprint(history, "/", server.Clock()/1e6, ".", server.Clock()%1e6), s.now, "none"
+	isNew := err != nil || !strings.HasPrefix(id, history+"/")
+	if isNew {
+		hasMoved := server.IsShard && err == nil && !strings.HasPrefix(id, server.RunID)
+		id, made, byClient, loss = fmt.Sprint(history, "/", server.Clock()/1e6, ".", server.Clock()%1e6), s.now, s.wall(), "none"
 		if s.wasRefused("TIME") {
 			id, made = fmt.Sprint(history, "/", s.wall()), future
+		}
+		if hasMoved {
+			id += "+"
 		}
 		if evictsAny && server.Evicted > 0 {
 			loss = "eviction"
@@ -43,12 +43,16 @@ func (s *Step) marker() script.Marker {
 			loss = "flush"
 		}
 	}
+	followsAnother := strings.HasPrefix(s.Seen, server.RunID) && s.Seen != id && !strings.HasSuffix(id, "+") || isNew && strings.HasPrefix(s.markerAtFirst, server.RunID)
 	if loss == "none" && followsAnother {
 		loss = "flush"
 	}
 	if loss != "none" && !s.wasRefused("TIME") {
-		made, byClient = min(made, s.now), min(byClient, s.wall())
-		m.Age = millis(min(s.now-made, s.wall()-byClient))
+		made = min(made, s.now)
+		m.Age = millis(s.now - made)
+		if s.wall() >= byClient {
+			m.Age = min(m.Age, millis(s.wall()-byClient))
+		}
 	}
 	m.Text, m.Loss = fmt.Sprint(id, " ", made, " ", byClient, " ", loss), map[string]script.Loss{"flush": script.Flush, "eviction": script.Eviction}[loss]
 	if stored := s.storedFields()[script.Reserved]; stored != m.Text {

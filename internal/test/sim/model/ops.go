@@ -70,7 +70,6 @@ func (l *lock) applyExclusive(op *script.Op, reply script.Reply) outcome {
 	if op.Verb == script.Release && (l.has(a.Value) || !l.isFresh) && len(l.barred) == 0 {
 		isBarred = isBarred && reply.IsBarred()
 	}
-	isAfterNextSwap := l.shadow().byClient == noHolder && l.shadow().value != a.Value
 	stopsAtBar := isBarred && (op.Verb == script.Renew || op.Verb == script.Repair) || op.Verb == script.Swap && l.isBarred(op.Other)
 	if !stopsAtBar {
 		l.look()
@@ -110,9 +109,7 @@ func (l *lock) applyExclusive(op *script.Op, reply script.Reply) outcome {
 		}
 		return yes
 	case script.Spend:
-		if !isAfterNextSwap {
-			l.resumed = l.expiring(a.Value, millis)
-		}
+		l.resumed = l.expiring(a.Value, millis)
 		l.free(a.Value, "")
 		l.look()
 		l.shorten(op.Other, op.Number)
@@ -208,7 +205,8 @@ func (l *lock) swap(op *script.Op) outcome {
 	result := confirmation(l.isBarred(op.Other), l.has(op.Other))
 	if result == yes {
 		l.keepForHandle(op.Args.Value, number(op.Args.Millis))
-		l.resumed = record{}
+		millis := number(op.Args.Millis)
+		l.resumed, l.shadows[resumedKey(l.key)] = unspent, shadow{l.moment() + millis, l.wall() + millis, lasting, l.key.Lock}
 	}
 	return result
 }
@@ -225,10 +223,16 @@ func (l *lock) isTryFor(try string) bool {
 
 // isVoid reports whether a try may no longer have the key by its handle.
 func (l *lock) isVoid(try *script.Op) bool {
-	return l.isBarred(try.Args.Value) || l.isBarred(try.Other) || l.resumed.text == try.Other || l.resumed.exists && l.shadow().value == try.Other
+	return l.isBarred(try.Args.Value) || l.isBarred(try.Other) || l.resumed.text == try.Other
 }
 
+// unspent is the record of a handle that no release of the library has resumed.
+var unspent = record{exists: true, text: "unspent"}
+
 func (l *lock) claim(op *script.Op, reply script.Reply) outcome {
+	if left, _ := l.shadowLeft(); !l.exists && left > 0 && l.shadow().value == op.Other && l.shadow().byClient == noHolder && l.resumed.text == unspent.text {
+		l.record = l.expiring(op.Other, left)
+	}
 	switch {
 	case l.expiry <= l.now, l.isVoid(op):
 		return no
@@ -260,7 +264,7 @@ func (l *lock) restore(op *script.Op) outcome {
 	case l.has(try):
 		l.keepForHandle(op.Other, l.expiry-l.now)
 		return yes
-	case l.has(op.Other), l.isTryFor(try):
+	case l.has(op.Other), l.isTryFor(try), !l.exists && l.isGone():
 		l.bar(try, script.Lasts(op.Other).Milliseconds())
 	}
 	return no

@@ -36,7 +36,7 @@ func (s *Step) storedFields() map[string]string {
 
 // rememberShadows reads the fields that a call may touch for one of its locks.
 func (s *Step) rememberShadows(l *lock) {
-	fields := []string{l.key.Lock, l.key.Holders()}
+	fields := []string{l.key.Lock, l.key.Holders(), resumedKey(l.key)}
 	for h := range l.holders {
 		fields = append(fields, l.fieldOf(h))
 	}
@@ -108,6 +108,9 @@ func (l *lock) take(value string, millis int64) {
 	l.shadows[l.key.Lock] = shadow{l.moment() + millis, l.wall() + millis, "", value}
 }
 
+// lasting is the mode of the field by which a sweep finds a companion that has no expiry.
+const lasting = "key"
+
 // noHolder stands for a client's clock in the shadow of a handle.
 const noHolder = 1
 
@@ -157,6 +160,8 @@ func (l *lock) look() {
 	case left <= 0 && !l.wasRefused("HDEL"):
 		l.shadows[l.key.Lock] = shadow{}
 	case left <= 0, l.shadow().mode != "":
+	case l.shadow().byClient == noHolder: // only a claim puts a handle back
+		l.cutShadow(left)
 	case isReprieve:
 		l.spendReprieve(left)
 		l.record = l.expiring(l.shadow().value, left)
@@ -239,7 +244,7 @@ func (l *lock) shadeHolders(placeholder string) {
 	l.shadows[l.key.Lock], l.shadows[l.key.Holders()], l.holdersEnd = shadow{}, shadow{}, expiry
 	if sh := l.shadows[l.fieldOf(last)]; len(l.holders) > 0 && sh.exists() {
 		l.shadows[l.key.Lock] = shadow{expiry, sh.byClient, strings.TrimPrefix(placeholder, l.stem), sh.value}
-		l.shadows[l.key.Holders()], l.holdersEnd = shadow{expiry, sh.byClient, "set", l.key.Lock}, 0
+		l.shadows[l.key.Holders()], l.holdersEnd = shadow{expiry, sh.byClient, lasting, l.key.Lock}, 0
 	} else if expiry <= l.now {
 		clear(l.holders)
 	}
@@ -254,7 +259,7 @@ type heap struct {
 func (s *Step) readHeap() heap {
 	h := heap{maps.Clone(s.storedFields()), make(map[string]bool)}
 	for field := range h.fields {
-		if _, exists := s.entry(field); exists && strings.Contains(field, "}holders:") {
+		if _, exists := s.entry(field); exists && strings.Contains(field, script.Reserved) {
 			h.sets[field] = true
 		}
 	}
@@ -270,7 +275,7 @@ func (s *Step) sweep(reply script.Reply) {
 		sh := parseShadow(text)
 		set, hasSet := s.entry(field)
 		_, isLocked := s.entry(sh.value)
-		isSet := sh.mode == "set"
+		isSet := sh.mode == lasting
 		isKeptForSet := isSet && hasSet && set.Expiry == 0
 		hasEnded := sh.exists() && sh.ends <= s.moment() && sh.byClient <= s.wall()
 		now, isStored := stored[field]
