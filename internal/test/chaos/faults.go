@@ -32,8 +32,8 @@ var (
 		{Name: "rolling restart", inject: (*Run).rollingRestart},
 		{Name: "pause nodes", inject: (*Run).pauseNodes},
 		{Name: "failover to a lagging replica", inject: (*Run).failover},
+		{Name: "lock keys deleted", inject: (*Run).deleteLockKeys}, // first, since a server that has evicted puts them back
 		{Name: "a full cache", inject: (*Run).fillCaches},
-		{Name: "lock keys deleted", inject: (*Run).deleteLockKeys},
 		{Name: "flush", inject: (*Run).flush},
 		{Name: "early expiry on one node", inject: (*Run).expireOnOneNode, voidsExclusion: true},
 		{Name: "early expiry on all nodes", inject: (*Run).expireEverywhere, voidsExclusion: true},

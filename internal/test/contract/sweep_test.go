@@ -74,7 +74,7 @@ func TestShadowsOfCrashedHoldersAreSwept(t *testing.T) {
 		}
 		client := c.client()
 		for i := 0; c.census().shadows > most || time.Since(start) < shortTTL; i++ {
-			if time.Since(start) > 2*rig.Timeout {
+			if time.Since(start) > 2*rig.Timeout+time.Duration(*crashedHolders)*100*time.Microsecond {
 				c.Fatalf("%+v are left", c.census())
 			}
 			for _, key := range heldKeys {

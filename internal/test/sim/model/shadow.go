@@ -284,7 +284,7 @@ func (s *Step) sweep(reply script.Reply) {
 			s.failf(OwnChanges, "a sweep has made %q of the shadow %q at %q, and its set is there: %t", now, text, field, hasSet)
 		case !isStored:
 			swept++
-		case hasEnded && !(isKeptForSet && isLocked):
+		case hasEnded && (!isKeptForSet || !isLocked):
 			left++
 		}
 	}
