@@ -321,9 +321,9 @@ func WithMaxTTL(d time.Duration) Option {
 	})
 }
 
-// WithoutQuarantine lets a node vote straight after a restart or a promotion, and by default trusts a key
-// for its whole TTL. A node that forgets a lock can then give it to a second holder, so this is for
-// nodes that fsync every write, for proxies that lack INFO, and for tests.
+// WithoutQuarantine lets a node vote straight after a restart, a flush or a promotion, and by default trusts
+// a key for its whole TTL. A node that forgets a lock can then give it to a second holder, so this is for
+// nodes that fsync every write and are never flushed, for proxies that lack INFO, and for tests.
 func WithoutQuarantine() Option {
 	return clientOption(func(c *config) error {
 		c.quarantines = false

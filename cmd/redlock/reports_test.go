@@ -164,5 +164,10 @@ func TestDoctor(t *testing.T) {
 
 	rig.RunOn(t, m.servers[:1], "SET", record, 120000)
 	health = m.run(exitUnsafe, "doctor", "--json").wantSaid("unsafe").object()
-	wantFields(t, element(health["findings"], 0), fields{"severity": "critical", "problem": matching("MaxTTL"), "remedy": matching("--max-ttl")})
+	wantFields(t, element(health["findings"], 0), fields{
+		"severity": "warning", "addr": first.Addr, "problem": matching("allkeys-lru"), "remedy": matching("dedicated server"),
+	})
+	wantFields(t, element(health["findings"], 3), fields{
+		"severity": "critical", "addr": "", "problem": matching("MaxTTL"), "remedy": matching("--max-ttl"),
+	})
 }
