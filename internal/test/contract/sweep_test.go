@@ -90,3 +90,26 @@ func TestShadowsOfCrashedHoldersAreSwept(t *testing.T) {
 	})
 	t.Run("a cluster", func(t *testing.T) { test(startClusterCache(t)) })
 }
+
+// Without a prefix, the program may keep an entry of its cache under the name of a lock that has ended.
+func TestASweepLeavesTheProgramsOwnKeys(t *testing.T) {
+	rig.Slow(t)
+	servers := newOldBed(t, 1, time.Hour).Servers
+	c, admin := &cache{T: t, servers: servers, urls: rig.Addrs(servers)}, servers[0].Admin
+	c.crash(5)
+	entries := []string{"order:1", "order:2", "order:3", "order:4"} // the mutexes
+	for _, key := range entries {
+		rig.Must(t, admin.Set(t.Context(), key, "cached", 0).Err())
+	}
+
+	client := c.client()
+	for start := time.Now(); c.census().shadows > 1; time.Sleep(250 * time.Millisecond) {
+		if time.Since(start) > 2*rig.Timeout {
+			t.Fatalf("%+v are left", c.census())
+		}
+		rig.Must(t, testbed.TryOnce(t.Context(), client.Mutex("other")))
+	}
+	if left := admin.Exists(t.Context(), entries...).Val(); left != int64(len(entries)) {
+		t.Errorf("%d of the program's %d entries are left", left, len(entries))
+	}
+}
