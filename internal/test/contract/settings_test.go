@@ -229,11 +229,13 @@ func TestCredentialsAreFetchedOnceForEachConnection(t *testing.T) {
 		fetched.Add(1)
 		return "", ""
 	}})).Mutex("k")
-	for range 3 {
+	for i := range 3 {
+		if i > 0 { // a kill after the last acquire would let the client dial a fourth time
+			rig.Forget(t, []*rig.Server{server}, "k")
+			rig.RunOn(t, []*rig.Server{server}, "CLIENT", "KILL", "TYPE", "normal")
+		}
 		_, err := lock.TryAcquire(t.Context())
 		rig.Must(t, err)
-		rig.Forget(t, []*rig.Server{server}, "k")
-		rig.RunOn(t, []*rig.Server{server}, "CLIENT", "KILL", "TYPE", "normal")
 	}
 	if got := fetched.Load(); got != 3 {
 		t.Errorf("3 connections fetched credentials %d times", got)
